@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# shellcheck shell=bash
+# Helpers shared by the lab's scripts.
+
+LAB=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+readonly LAB
+export KERNEL_SERIES=7.3
+
+say() { echo "lab: $*" >&2; }
+die() { say "$@"; exit 1; }
+
+# Prints a short digest of standard input, to name a cache entry.
+digest() { sha256sum | cut -c1-12; }
+
+# step TITLE LOG COMMAND...
+# Runs a long command with its output in LOG, and shows that it is alive.
+step() {
+	local title=$1 log=$2 start=$SECONDS shown=$SECONDS pid
+	shift 2
+	say "$title"
+	"$@" >"$log" 2>&1 &
+	pid=$!
+	while kill -0 "$pid" 2>/dev/null; do
+		sleep 0.2
+		if ((SECONDS - shown >= 20)); then
+			shown=$SECONDS
+			say "  $((SECONDS - start)) s: $(tail -n 1 "$log" | cut -c1-70)"
+		fi
+	done
+	wait "$pid" && return
+	tail -n 30 "$log" >&2
+	die "failed: $title"
+}

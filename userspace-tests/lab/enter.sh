@@ -1,0 +1,50 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# Runs a command in the lab's root file system, with the checkout at /src, the
+# cache at /cache, SHARE at /share and KERNEL_SOURCE at /ksrc.
+#
+#   enter.sh COMMAND...
+set -euo pipefail
+# shellcheck source=common.sh
+. "$(dirname "$0")/common.sh"
+
+top=$(cd "$LAB/../.." && pwd)
+cache=${RDMAFD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdmafd}
+
+if [ "${1-}" != --unshared ]; then
+	[ "$(uname -m)" = x86_64 ] || die "the lab needs an x86-64 host"
+	[ "$(id -u)" = 0 ] || die "the lab needs root, for chroot and mount; run it under sudo"
+	for tool in unshare flock chroot; do
+		command -v "$tool" >/dev/null || die "$tool is missing; install util-linux and coreutils"
+	done
+	unshare --mount true 2>/dev/null ||
+		die "cannot make a mount namespace; give this container CAP_SYS_ADMIN"
+	for name in SHARE KERNEL_SOURCE; do
+		[ -z "${!name-}" ] || [ -d "${!name}" ] || die "$name=${!name} is not a directory"
+	done
+	mkdir -p "$cache"
+	root=$(flock "$cache/root.lock" "$LAB/root.sh" "$cache")
+	exec unshare --mount "$0" --unshared "$root" "$@"
+fi
+
+root=$2
+shift 2
+mount --bind "$top" "$root/src"
+mount --bind "$cache" "$root/cache"
+mount --rbind /dev "$root/dev"
+mount -t proc proc "$root/proc"
+mount -t tmpfs tmpfs "$root/tmp"
+[ -z "${SHARE-}" ] || mount --bind "$SHARE" "$root/share"
+[ -z "${KERNEL_SOURCE-}" ] || mount --bind "$KERNEL_SOURCE" "$root/ksrc"
+# cargo and pip reach their registries as they would from the host.
+for file in /etc/resolv.conf /etc/ssl/certs/ca-certificates.crt; do
+	[ ! -f "$file" ] || mount --bind "$file" "$root$file"
+done
+
+# Each checkout builds in a directory of its own: make and cargo trust mtimes.
+environment=(PATH=/usr/sbin:/usr/bin HOME=/tmp LANG=C.UTF-8 CARGO_HOME=/cache/cargo
+	"BUILD=/cache/build-$(digest <<<"$top $root")")
+for name in TERM CMD TEST KERNEL PROVIDER SHARE SEED ROUNDS GDB DEADLINE {http,https,no}_proxy; do
+	[ -z "${!name-}" ] || environment+=("$name=${!name}")
+done
+exec chroot "$root" env -i -C /src "${environment[@]}" "$@"
