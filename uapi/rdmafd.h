@@ -1,0 +1,695 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/*
+ * rdmafd: an RDMA connection as a file descriptor.
+ *
+ * This header defines the ABI; docs/abi.md explains how the parts fit.
+ *
+ * Every structure has one layout for 32-bit and 64-bit callers. A structure's
+ * size travels in the ioctl number, so it can grow: the kernel accepts a longer
+ * one whose extra bytes are zero (E2BIG otherwise) and refuses one shorter than
+ * its first version (EINVAL). Reserved fields and unknown flags must be zero
+ * (EINVAL). An unknown ioctl is ENOTTY and a bad pointer is EFAULT.
+ */
+#ifndef _UAPI_RDMAFD_H
+#define _UAPI_RDMAFD_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define RDMAFD_DEVICE		"/dev/rdmafd"
+#define RDMAFD_ABI_VERSION	1
+
+/**
+ * struct rdmafd_address - an IP address and port
+ * @family: AF_INET or AF_INET6; 0 in results where there is none
+ * @port: in network byte order
+ * @scope_id: the interface of a link-local IPv6 address
+ * @bytes: the address; IPv4 uses the first four and leaves the rest zero
+ */
+struct rdmafd_address {
+	__u16 family;
+	__be16 port;
+	__u32 scope_id;
+	__u8 bytes[16];
+};
+
+/* Flags of the calls that return a descriptor. */
+#define RDMAFD_CLOEXEC		(1U << 0)
+#define RDMAFD_NONBLOCK		(1U << 1)
+/* RDMAFD_IOC_CREATE only: keep @socket for TCP fallback. */
+#define RDMAFD_ADOPT		(1U << 2)
+
+/**
+ * struct rdmafd_create - makes an endpoint
+ * @flags: RDMAFD_CLOEXEC, RDMAFD_NONBLOCK, RDMAFD_ADOPT
+ * @family: AF_INET or AF_INET6
+ * @socket: with RDMAFD_ADOPT, an unconnected TCP socket of that family in the
+ *	caller's network namespace, which the caller may then close; otherwise 0
+ * @reserved: zero
+ */
+struct rdmafd_create {
+	__u32 flags;
+	__u32 family;
+	__s32 socket;
+	__u32 reserved;
+};
+
+/**
+ * struct rdmafd_listen - starts listening, or changes the backlog
+ * @backlog: connections that may wait for accept; capped at 4096
+ * @flags: zero
+ */
+struct rdmafd_listen {
+	__u32 backlog;
+	__u32 flags;
+};
+
+/**
+ * struct rdmafd_accept - takes a connection from a listener
+ * @flags: RDMAFD_CLOEXEC, RDMAFD_NONBLOCK, for the new descriptor
+ * @transport: out: RDMAFD_TRANSPORT_RDMA for an endpoint, RDMAFD_TRANSPORT_TCP
+ *	for a plain socket
+ * @peer: out
+ */
+struct rdmafd_accept {
+	__u32 flags;
+	__u32 transport;
+	struct rdmafd_address peer;
+};
+
+/**
+ * struct rdmafd_subnet - a range of peers
+ * @address: its port and scope are zero
+ * @prefix: leading bits that must match
+ * @reserved: zero
+ */
+struct rdmafd_subnet {
+	struct rdmafd_address address;
+	__u32 prefix;
+	__u32 reserved;
+};
+
+/**
+ * struct rdmafd_allow - limits the peers that a listener takes over RDMA
+ * @subnets: points to an array of struct rdmafd_subnet
+ * @count: at most 256; 0 allows every peer
+ * @flags: zero
+ */
+struct rdmafd_allow {
+	__aligned_u64 subnets;
+	__u32 count;
+	__u32 flags;
+};
+
+#define RDMAFD_TRANSPORT_RDMA	(1U << 0)
+#define RDMAFD_TRANSPORT_TCP	(1U << 1)
+
+/* The value of an option that is left to the host. */
+#define RDMAFD_UNSET		0xffffffffU
+
+/* Times are in microseconds. An accepted endpoint starts with its listener's. */
+enum rdmafd_option_name {
+	/*
+	 * The size to which a ring may grow, rounded up to a power of two of at
+	 * least 16 KiB; over 2 MiB is EINVAL. Default 512 KiB.
+	 */
+	RDMAFD_OPT_SEND_RING = 1,
+	RDMAFD_OPT_RECEIVE_RING = 2,
+	/* As SO_SNDTIMEO and SO_RCVTIMEO. Default 0: wait for ever. */
+	RDMAFD_OPT_SEND_TIMEOUT = 3,
+	RDMAFD_OPT_RECEIVE_TIMEOUT = 4,
+	/* A handshake that takes longer ends in ETIMEDOUT. Default 30 s. */
+	RDMAFD_OPT_CONNECT_TIMEOUT = 5,
+	/* Silence after which the peer is probed. Default 30 s; 0 never probes. */
+	RDMAFD_OPT_KEEPALIVE = 6,
+	/*
+	 * As TCP_USER_TIMEOUT: how long data or a probe may go unanswered. To
+	 * outlast an outage of over 4 s, set it before connect or listen.
+	 * Default 0: about 4 s of retries on RoCE, and 15 s for a probe.
+	 */
+	RDMAFD_OPT_PEER_TIMEOUT = 7,
+	/*
+	 * How long the flush after the last close may go without progress.
+	 * 0 resets the connection at close. Default and maximum 60 s.
+	 */
+	RDMAFD_OPT_LINGER = 8,
+	/* The IP type-of-service byte; set before connect or listen. Default unset. */
+	RDMAFD_OPT_TRAFFIC_CLASS = 9,
+	/* As IPV6_V6ONLY; set before bind. Default unset: net.ipv6.bindv6only. */
+	RDMAFD_OPT_V6ONLY = 10,
+	/* As SO_REUSEPORT; set before bind. */
+	RDMAFD_OPT_REUSE_PORT = 11,
+	/* As SO_RCVLOWAT. Above 1, reads stay on the kernel path. */
+	RDMAFD_OPT_RECEIVE_LOWAT = 12,
+	/* The longest a blocking call polls before it sleeps; at most 10 ms. */
+	RDMAFD_OPT_BUSY_POLL = 13,
+	/* How long a silent peer delays the fall back to TCP. Default 250 ms. */
+	RDMAFD_OPT_FALLBACK_TIMEOUT = 14,
+	/*
+	 * RDMAFD_TRANSPORT_* that connect and listen may use. Default: both with
+	 * an adopted socket, and otherwise RDMA, which is then the only choice.
+	 */
+	RDMAFD_OPT_TRANSPORTS = 15,
+	/* As SO_ERROR: get only, and getting clears it. */
+	RDMAFD_OPT_ERROR = 16,
+};
+
+/**
+ * struct rdmafd_option - sets or gets an option
+ * @name: enum rdmafd_option_name; an unknown one is ENOPROTOOPT
+ * @reserved: zero
+ * @value: in for set, out for get
+ */
+struct rdmafd_option {
+	__u32 name;
+	__u32 reserved;
+	__aligned_u64 value;
+};
+
+/**
+ * struct rdmafd_sockopt - setsockopt(2) or getsockopt(2) on the adopted socket
+ * @level: as in those calls
+ * @name: as in those calls
+ * @value: points to the value
+ * @length: for set, the value's length; for get, points to a socklen_t
+ */
+struct rdmafd_sockopt {
+	__s32 level;
+	__s32 name;
+	__aligned_u64 value;
+	__aligned_u64 length;
+};
+
+/* @data points to @length of the caller's own struct iovec. */
+#define RDMAFD_IO_VECTOR	(1U << 0)
+
+/**
+ * struct rdmafd_io - send(2) or recv(2) on the kernel path
+ * @data: points to the bytes
+ * @length: their number
+ * @msg_flags: MSG_DONTWAIT, MSG_NOSIGNAL, MSG_MORE, MSG_EOR, MSG_PEEK,
+ *	MSG_WAITALL, MSG_TRUNC; any other is EOPNOTSUPP over RDMA
+ * @flags: RDMAFD_IO_VECTOR
+ */
+struct rdmafd_io {
+	__aligned_u64 data;
+	__aligned_u64 length;
+	__u32 msg_flags;
+	__u32 flags;
+};
+
+enum rdmafd_direction {
+	RDMAFD_SEND = 0,
+	RDMAFD_RECEIVE = 1,
+};
+
+/**
+ * struct rdmafd_lane - one direction of a holder's control page
+ * @lease: the epoch in the high half, the cursor in the low half. The holder
+ *	advances the cursor by compare-and-swap; epoch 0 means no lease
+ * @reserving: the holder sets it while the send ring has bytes that exist
+ *	nowhere else, and the kernel then keeps the ring's contents
+ * @limit: the cursor may advance this far
+ * @kick_at: a holder whose cursor passes this calls RDMAFD_IOC_KICK
+ *
+ * Positions are the low 32 bits of stream offsets and compare modulo 2^32. The
+ * byte at offset N is at N modulo the ring's size.
+ */
+struct rdmafd_lane {
+	__aligned_u64 lease;
+	__u32 reserving;
+	__u8 holder_reserved[116];
+	__u32 limit;
+	__u32 kick_at;
+	__u8 kernel_reserved[120];
+};
+
+/* The start of the control page, indexed by enum rdmafd_direction. */
+struct rdmafd_control {
+	struct rdmafd_lane lanes[2];
+};
+
+/**
+ * struct rdmafd_attach - makes the caller's file table a holder
+ * @fd: the descriptor that this ioctl is made on
+ * @flags: zero
+ * @holder: out: never 0, and never used again on any connection
+ * @send_offset: out: mmap(2) offset of the control page and the send ring;
+ *	map it shared, readable and writable
+ * @receive_offset: out: mmap(2) offset of the receive ring; map it shared and
+ *	read-only
+ * @send_length: out: length of the first mapping
+ * @receive_length: out: length of the second
+ * @send_ring: out: where the send ring starts in the first mapping
+ * @reserved: zero
+ */
+struct rdmafd_attach {
+	__s32 fd;
+	__u32 flags;
+	__aligned_u64 holder;
+	__aligned_u64 send_offset;
+	__aligned_u64 receive_offset;
+	__u32 send_length;
+	__u32 receive_length;
+	__u32 send_ring;
+	__u32 reserved;
+};
+
+/**
+ * struct rdmafd_lease - asks for the fast path in one direction
+ * @holder: from RDMAFD_IOC_ATTACH
+ * @direction: enum rdmafd_direction
+ * @flags: zero
+ * @offset: out: the stream offset of the cursor
+ * @epoch: out
+ * @ring_size: out: a power of two
+ */
+struct rdmafd_lease {
+	__aligned_u64 holder;
+	__u32 direction;
+	__u32 flags;
+	__aligned_u64 offset;
+	__u32 epoch;
+	__u32 ring_size;
+};
+
+/* Flags of RDMAFD_IOC_WAIT and RDMAFD_IOC_WAIT_SENT. */
+#define RDMAFD_WAIT_DONTWAIT	(1U << 0)
+/* The call has moved bytes already: a signal gives EINTR and never a restart. */
+#define RDMAFD_WAIT_PARTIAL	(1U << 1)
+
+/* What RDMAFD_IOC_WAIT returns. */
+enum rdmafd_wait_result {
+	/* The lane has what was asked for. */
+	RDMAFD_WAIT_READY = 0,
+	/* The stream ended or failed; a call on the kernel path tells which. */
+	RDMAFD_WAIT_ENDED = 1,
+	/* The ring changed; ask for the lease again at once. */
+	RDMAFD_WAIT_RESIZED = 2,
+	/* The lease is gone for another reason. */
+	RDMAFD_WAIT_REVOKED = 3,
+};
+
+/**
+ * struct rdmafd_wait - waits on a lane, and revokes nothing but to resize
+ * @holder: the lease's holder
+ * @direction: enum rdmafd_direction
+ * @flags: RDMAFD_WAIT_DONTWAIT, RDMAFD_WAIT_PARTIAL
+ * @bytes: to send: how many the caller has left. The wait ends with room for
+ *	all of them, or for at least 4096. To receive: zero
+ */
+struct rdmafd_wait {
+	__aligned_u64 holder;
+	__u32 direction;
+	__u32 flags;
+	__aligned_u64 bytes;
+};
+
+/**
+ * struct rdmafd_consume - takes peeked bytes after a revocation
+ * @holder: the holder that peeked
+ * @offset: the stream offset of the first; ESTALE if anyone has read past it
+ * @length: their number
+ * @flags: zero
+ */
+struct rdmafd_consume {
+	__aligned_u64 holder;
+	__aligned_u64 offset;
+	__u32 length;
+	__u32 flags;
+};
+
+/* Why a direction last left the fast path. */
+enum rdmafd_cause {
+	RDMAFD_CAUSE_NONE = 0,
+	RDMAFD_CAUSE_READ = 1,
+	RDMAFD_CAUSE_WRITE = 2,
+	/* splice(2) or sendfile(2) */
+	RDMAFD_CAUSE_SPLICE = 3,
+	RDMAFD_CAUSE_FSTAT = 4,
+	/* The holder closed a descriptor of the connection, or exited. */
+	RDMAFD_CAUSE_CLOSE = 5,
+	RDMAFD_CAUSE_EXPORT = 6,
+	RDMAFD_CAUSE_SHUTDOWN = 7,
+	/* A send from a registered buffer */
+	RDMAFD_CAUSE_BUFFER = 8,
+	/* The connection failed, or the holder's control page made no sense. */
+	RDMAFD_CAUSE_ERROR = 9,
+	/* The ring changed size; this is not counted as a migration. */
+	RDMAFD_CAUSE_RESIZE = 10,
+	/* The causes that RDMAFD_IOC_MIGRATE accepts: */
+	RDMAFD_CAUSE_REQUEST = 16,
+	RDMAFD_CAUSE_DUP = 17,
+	RDMAFD_CAUSE_FORK = 18,
+	RDMAFD_CAUSE_PASS = 19,
+};
+
+/**
+ * struct rdmafd_buffer - pins memory for sending, or lets it go
+ * @address: writable memory, private or shared; zero to unregister
+ * @length: at most 1 GiB; zero to unregister
+ * @handle: out of register, into unregister; good on this connection only
+ * @flags: zero
+ */
+struct rdmafd_buffer {
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__u32 handle;
+	__u32 flags;
+};
+
+/**
+ * struct rdmafd_send_buffer - sends from a registered buffer, without a copy
+ * @handle: an unknown one is ENOENT
+ * @msg_flags: MSG_DONTWAIT, MSG_NOSIGNAL
+ * @offset: into the buffer
+ * @length: ERANGE if it passes the buffer's end
+ * @end: out: the stream offset that follows the bytes taken
+ */
+struct rdmafd_send_buffer {
+	__u32 handle;
+	__u32 msg_flags;
+	__aligned_u64 offset;
+	__aligned_u64 length;
+	__aligned_u64 end;
+};
+
+/**
+ * struct rdmafd_wait_sent - waits until memory may be reused
+ * @end: returns once every byte before this stream offset has left
+ * @flags: RDMAFD_WAIT_DONTWAIT, RDMAFD_WAIT_PARTIAL
+ * @reserved: zero
+ */
+struct rdmafd_wait_sent {
+	__aligned_u64 end;
+	__u32 flags;
+	__u32 reserved;
+};
+
+#define RDMAFD_TOKEN_SIZE	64
+
+/**
+ * struct rdmafd_export - makes a token for a connection or a listener
+ * @lifetime: in microseconds, at most an hour; 0 means a minute
+ * @uid: who may import it; RDMAFD_UNSET means the caller's effective user
+ * @flags: zero
+ * @token: out: printable, and padded with NUL
+ */
+struct rdmafd_export {
+	__aligned_u64 lifetime;
+	__u32 uid;
+	__u32 flags;
+	char token[RDMAFD_TOKEN_SIZE];
+};
+
+/**
+ * struct rdmafd_token - spends a token, or revokes it
+ * @token: EINVAL if malformed; ENOKEY if wrong, spent, expired or foreign
+ * @flags: for import, RDMAFD_CLOEXEC
+ * @reserved: zero
+ */
+struct rdmafd_token {
+	char token[RDMAFD_TOKEN_SIZE];
+	__u32 flags;
+	__u32 reserved;
+};
+
+enum rdmafd_state {
+	RDMAFD_STATE_IDLE = 0,
+	RDMAFD_STATE_BOUND = 1,
+	RDMAFD_STATE_LISTENING = 2,
+	RDMAFD_STATE_CONNECTING = 3,
+	RDMAFD_STATE_CONNECTED = 4,
+	/* The peer has closed; what it sent can still be read. */
+	RDMAFD_STATE_CLOSED = 5,
+	RDMAFD_STATE_FAILED = 6,
+	/* The adopted socket carries the connection. */
+	RDMAFD_STATE_TCP = 7,
+};
+
+/* What keeps an endpoint alive. With none, it is a record of a recent failure. */
+#define RDMAFD_HELD_FILE	(1U << 0)	/* an open file, perhaps a token's */
+#define RDMAFD_HELD_TOKEN	(1U << 1)
+#define RDMAFD_HELD_BACKLOG	(1U << 2)
+#define RDMAFD_HELD_CLOSING	(1U << 3)
+
+enum rdmafd_path {
+	RDMAFD_PATH_KERNEL = 0,
+	RDMAFD_PATH_FAST = 1,
+};
+
+/* What a direction is waiting for. */
+enum rdmafd_waiting {
+	RDMAFD_WAITING_NOTHING = 0,
+	/* Bytes have arrived that no process here has read. */
+	RDMAFD_WAITING_READER = 1,
+	/* The peer's ring is full: its reader is slow or stopped. */
+	RDMAFD_WAITING_CREDIT = 2,
+	/* Requests are in flight; for long, if the link is dead. */
+	RDMAFD_WAITING_NETWORK = 3,
+	RDMAFD_WAITING_HANDSHAKE = 4,
+};
+
+/* Why RDMA ended, or was not used. */
+enum rdmafd_failure {
+	RDMAFD_FAILURE_NONE = 0,
+	/* The code is an enum rdma_cm_event_type, the detail its status. */
+	RDMAFD_FAILURE_CM_EVENT = 1,
+	/* The code is an enum ib_wc_status. */
+	RDMAFD_FAILURE_COMPLETION = 2,
+	/* The peer broke the protocol. */
+	RDMAFD_FAILURE_PROTOCOL = 3,
+	RDMAFD_FAILURE_PEER_RESET = 4,
+	RDMAFD_FAILURE_TIMEOUT = 5,
+	/* A call in this kernel failed; the code is its errno. */
+	RDMAFD_FAILURE_LOCAL = 6,
+	/* An rdmafd peer refused; the code is the reason in docs/protocol.md. */
+	RDMAFD_FAILURE_REJECTED = 7,
+	/* No RDMA device has the address, or the route to the peer. */
+	RDMAFD_FAILURE_NO_DEVICE = 8,
+	RDMAFD_FAILURE_LOOPBACK = 9,
+	/* The peer was silent a short while ago, so RDMA was not tried. */
+	RDMAFD_FAILURE_REMEMBERED = 10,
+	/* RDMAFD_OPT_TRANSPORTS, or SO_BINDTODEVICE, ruled RDMA out. */
+	RDMAFD_FAILURE_DISABLED = 11,
+	/* A holder's control page made no sense. */
+	RDMAFD_FAILURE_CONTROL_PAGE = 12,
+};
+
+/**
+ * struct rdmafd_direction_status - one direction of a stream
+ * @cursor: bytes that applications here have written, or read
+ * @wire: bytes posted to the device, or arrived from the peer
+ * @acknowledged: bytes known to have left, or returned to the peer as credit
+ * @fast_bytes: the part of @cursor that moved under a lease
+ * @kernel_bytes: the rest
+ * @migrations: times that it left the fast path
+ * @idle: microseconds since it last made progress
+ * @credit: bytes that the sender may yet put in the receiver's ring
+ * @ring_size: the size of the ring now
+ * @in_flight: work requests not known to be complete (send only)
+ * @path: enum rdmafd_path
+ * @cause: enum rdmafd_cause
+ * @waiting: enum rdmafd_waiting
+ * @holder_pid: the lease's holder, if the caller may see it; otherwise 0
+ * @shut: 1 once the stream has been ended in this direction
+ * @reserved: zero
+ */
+struct rdmafd_direction_status {
+	__aligned_u64 cursor;
+	__aligned_u64 wire;
+	__aligned_u64 acknowledged;
+	__aligned_u64 fast_bytes;
+	__aligned_u64 kernel_bytes;
+	__aligned_u64 migrations;
+	__aligned_u64 idle;
+	__u32 credit;
+	__u32 ring_size;
+	__u32 in_flight;
+	__u32 path;
+	__u32 cause;
+	__u32 waiting;
+	__s32 holder_pid;
+	__u32 shut;
+	__aligned_u64 reserved[5];
+};
+
+/**
+ * struct rdmafd_counters - work done, by one connection or by all
+ * @sent_bytes: stream bytes posted to an RDMA device
+ * @received_bytes: stream bytes that arrived from one
+ * @fast_bytes: bytes written or read under a lease
+ * @kernel_bytes: bytes written or read on the kernel path
+ * @copied_bytes: the part of @kernel_bytes that the kernel copied
+ * @migrations: in both directions
+ * @work_requests: posted to the send queue
+ * @completions: of sends and of receives
+ * @interrupts: completion events from the device
+ * @wakeups: times that a sleeping or polling process was woken
+ * @connections: handshakes completed
+ * @fallbacks: connects and accepts that went to TCP
+ * @rejections: requests that a listener refused
+ * @protocol_errors: connections reset because the peer broke the protocol
+ * @reserved: zero
+ */
+struct rdmafd_counters {
+	__aligned_u64 sent_bytes;
+	__aligned_u64 received_bytes;
+	__aligned_u64 fast_bytes;
+	__aligned_u64 kernel_bytes;
+	__aligned_u64 copied_bytes;
+	__aligned_u64 migrations;
+	__aligned_u64 work_requests;
+	__aligned_u64 completions;
+	__aligned_u64 interrupts;
+	__aligned_u64 wakeups;
+	__aligned_u64 connections;
+	__aligned_u64 fallbacks;
+	__aligned_u64 rejections;
+	__aligned_u64 protocol_errors;
+	__aligned_u64 reserved[10];
+};
+
+/**
+ * struct rdmafd_status - an endpoint, as it is now; all out
+ * @id: its inode number; /proc/PID/fd links read "rdmafd:[ID]"
+ * @state: enum rdmafd_state
+ * @held: RDMAFD_HELD_*
+ * @flags: RDMAFD_ADOPT if it has a TCP socket
+ * @family: AF_INET or AF_INET6
+ * @uid: the user it is charged to
+ * @transports: RDMAFD_TRANSPORT_* that it listens on, or that carries it
+ * @local: its address
+ * @peer: its peer's
+ * @device: the RDMA device's name, or empty
+ * @port: the device's port
+ * @qp_number: as "lqpn" in `rdma resource show qp`; 0 without a queue pair
+ * @queued: connections waiting for accept
+ * @backlog: how many may
+ * @error: the errno that it failed with; looking clears nothing
+ * @failure: enum rdmafd_failure
+ * @failure_code: see enum rdmafd_failure
+ * @failure_detail: see enum rdmafd_failure
+ * @memory: bytes of rings and buffers that it holds, registered ones aside
+ * @registered: bytes pinned by registered buffers
+ * @directions: indexed by enum rdmafd_direction
+ * @counters: its own
+ */
+struct rdmafd_status {
+	__aligned_u64 id;
+	__u32 state;
+	__u32 held;
+	__u32 flags;
+	__u32 family;
+	__u32 uid;
+	__u32 transports;
+	struct rdmafd_address local;
+	struct rdmafd_address peer;
+	char device[64];
+	__u32 port;
+	__u32 qp_number;
+	__u32 queued;
+	__u32 backlog;
+	__u32 error;
+	__u32 failure;
+	__u32 failure_code;
+	__s32 failure_detail;
+	__aligned_u64 memory;
+	__aligned_u64 registered;
+	struct rdmafd_direction_status directions[2];
+	struct rdmafd_counters counters;
+};
+
+/**
+ * struct rdmafd_list - lists the endpoints of the caller's network namespace
+ * @entries: points to room for @capacity of struct rdmafd_status
+ * @cursor: 0 at first; the kernel updates it for the next call
+ * @capacity: the call returns how many it wrote, and 0 at the end
+ * @entry_size: sizeof(struct rdmafd_status)
+ * @flags: zero
+ * @reserved: zero
+ */
+struct rdmafd_list {
+	__aligned_u64 entries;
+	__aligned_u64 cursor;
+	__u32 capacity;
+	__u32 entry_size;
+	__u32 flags;
+	__u32 reserved;
+};
+
+/**
+ * struct rdmafd_info - the module; all out
+ * @abi_version: RDMAFD_ABI_VERSION; it grows when calls are added
+ * @transports: RDMAFD_TRANSPORT_TCP is missing if fallback is switched off
+ * @features: none yet
+ * @memory_used: bytes charged to the caller's user
+ * @memory_limit: the most that can be
+ * @pinned: bytes of that user's registered buffers
+ * @totals: since the module was loaded; zero outside the first user namespace
+ */
+struct rdmafd_info {
+	__u32 abi_version;
+	__u32 transports;
+	__aligned_u64 features;
+	__aligned_u64 memory_used;
+	__aligned_u64 memory_limit;
+	__aligned_u64 pinned;
+	struct rdmafd_counters totals;
+};
+
+#define RDMAFD_IOC_TYPE		0xD7
+
+/* An enum, so that binding generators see the values. */
+enum rdmafd_ioctl {
+	/* On RDMAFD_DEVICE. CREATE and IMPORT return a descriptor. */
+	RDMAFD_IOC_INFO		= _IOR(RDMAFD_IOC_TYPE, 0x00, struct rdmafd_info),
+	RDMAFD_IOC_CREATE	= _IOW(RDMAFD_IOC_TYPE, 0x01, struct rdmafd_create),
+	RDMAFD_IOC_IMPORT	= _IOW(RDMAFD_IOC_TYPE, 0x02, struct rdmafd_token),
+	RDMAFD_IOC_REVOKE	= _IOW(RDMAFD_IOC_TYPE, 0x03, struct rdmafd_token),
+	RDMAFD_IOC_LIST		= _IOWR(RDMAFD_IOC_TYPE, 0x04, struct rdmafd_list),
+
+	/* On an endpoint, as the socket calls. ACCEPT returns a descriptor. */
+	RDMAFD_IOC_BIND		= _IOW(RDMAFD_IOC_TYPE, 0x10, struct rdmafd_address),
+	RDMAFD_IOC_LISTEN	= _IOW(RDMAFD_IOC_TYPE, 0x11, struct rdmafd_listen),
+	RDMAFD_IOC_ACCEPT	= _IOWR(RDMAFD_IOC_TYPE, 0x12, struct rdmafd_accept),
+	RDMAFD_IOC_CONNECT	= _IOW(RDMAFD_IOC_TYPE, 0x13, struct rdmafd_address),
+	/* The argument is SHUT_RD, SHUT_WR or SHUT_RDWR. */
+	RDMAFD_IOC_SHUTDOWN	= _IO(RDMAFD_IOC_TYPE, 0x14),
+	RDMAFD_IOC_LOCAL	= _IOR(RDMAFD_IOC_TYPE, 0x15, struct rdmafd_address),
+	RDMAFD_IOC_PEER		= _IOR(RDMAFD_IOC_TYPE, 0x16, struct rdmafd_address),
+	RDMAFD_IOC_SET_OPTION	= _IOW(RDMAFD_IOC_TYPE, 0x17, struct rdmafd_option),
+	RDMAFD_IOC_GET_OPTION	= _IOWR(RDMAFD_IOC_TYPE, 0x18, struct rdmafd_option),
+	RDMAFD_IOC_ALLOW	= _IOW(RDMAFD_IOC_TYPE, 0x19, struct rdmafd_allow),
+	/* These return the number of bytes. */
+	RDMAFD_IOC_SEND		= _IOW(RDMAFD_IOC_TYPE, 0x1a, struct rdmafd_io),
+	RDMAFD_IOC_RECEIVE	= _IOW(RDMAFD_IOC_TYPE, 0x1b, struct rdmafd_io),
+	RDMAFD_IOC_STATUS	= _IOR(RDMAFD_IOC_TYPE, 0x1c, struct rdmafd_status),
+	RDMAFD_IOC_EXPORT	= _IOWR(RDMAFD_IOC_TYPE, 0x1d, struct rdmafd_export),
+
+	/* The fast path */
+	RDMAFD_IOC_ATTACH	= _IOWR(RDMAFD_IOC_TYPE, 0x20, struct rdmafd_attach),
+	RDMAFD_IOC_LEASE	= _IOWR(RDMAFD_IOC_TYPE, 0x21, struct rdmafd_lease),
+	/* The argument is 0. */
+	RDMAFD_IOC_KICK		= _IO(RDMAFD_IOC_TYPE, 0x22),
+	RDMAFD_IOC_WAIT		= _IOW(RDMAFD_IOC_TYPE, 0x23, struct rdmafd_wait),
+	RDMAFD_IOC_CONSUME	= _IOW(RDMAFD_IOC_TYPE, 0x24, struct rdmafd_consume),
+	/* Revokes both leases. The argument is an enum rdmafd_cause. */
+	RDMAFD_IOC_MIGRATE	= _IO(RDMAFD_IOC_TYPE, 0x25),
+
+	/* Registered buffers. SEND_BUFFER returns the number of bytes taken. */
+	RDMAFD_IOC_REGISTER	= _IOWR(RDMAFD_IOC_TYPE, 0x30, struct rdmafd_buffer),
+	RDMAFD_IOC_UNREGISTER	= _IOW(RDMAFD_IOC_TYPE, 0x31, struct rdmafd_buffer),
+	RDMAFD_IOC_SEND_BUFFER	= _IOWR(RDMAFD_IOC_TYPE, 0x32, struct rdmafd_send_buffer),
+	RDMAFD_IOC_WAIT_SENT	= _IOW(RDMAFD_IOC_TYPE, 0x33, struct rdmafd_wait_sent),
+
+	/*
+	 * The adopted socket; ENOTSOCK without one. SOCKET returns a new
+	 * close-on-exec descriptor for it, and its argument is 0.
+	 */
+	RDMAFD_IOC_SOCKET	= _IO(RDMAFD_IOC_TYPE, 0x40),
+	RDMAFD_IOC_SETSOCKOPT	= _IOW(RDMAFD_IOC_TYPE, 0x41, struct rdmafd_sockopt),
+	RDMAFD_IOC_GETSOCKOPT	= _IOW(RDMAFD_IOC_TYPE, 0x42, struct rdmafd_sockopt),
+};
+
+#endif /* _UAPI_RDMAFD_H */
