@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The positions of the stream that this side receives, and the credit given for it.
+
+use super::{
+    require,
+    wire::{Immediate, Ring},
+    Violation,
+};
+
+/// A ring on its way to becoming the current one.
+#[derive(Clone, Copy, Debug)]
+enum Offer {
+    Unsent(Ring),
+    Open(Ring),
+}
+
+/// The receiving direction.
+///
+/// # Invariants
+///
+/// `reported <= consumed <= received <= reported + ring_size`.
+#[derive(Debug, Default)]
+pub struct Inbound {
+    received: u64,
+    consumed: u64,
+    reported: u64,
+    /// Zero until the first RING has been sent.
+    ring_size: u32,
+    /// `consumed`, as it was when the ring took over.
+    ring_start: u64,
+    offer: Option<Offer>,
+    peer_starved: bool,
+    ended: bool,
+}
+
+impl Inbound {
+    /// Bytes that have arrived.
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    /// Bytes that applications have read.
+    pub fn consumed(&self) -> u64 {
+        self.consumed
+    }
+
+    /// How much of that the peer has been told.
+    pub fn reported(&self) -> u64 {
+        self.reported
+    }
+
+    /// Bytes that wait in the ring.
+    pub fn unread(&self) -> u64 {
+        self.received - self.consumed
+    }
+
+    /// Bytes that the peer may yet send.
+    pub fn credit(&self) -> u64 {
+        self.reported + u64::from(self.ring_size) - self.received
+    }
+
+    /// The value of `consumed` at which the peer must be told.
+    pub fn report_at(&self) -> u64 {
+        let size = match self.offer {
+            Some(Offer::Open(ring)) => self.ring_size.min(ring.size()),
+            _ => self.ring_size,
+        };
+        self.reported + u64::from(size / 4).max(1)
+    }
+
+    /// Whether another ring may be offered.
+    pub fn can_offer(&self) -> bool {
+        self.offer.is_none() && !self.ended
+    }
+
+    /// Whether the ring is too small for a reader that is making progress.
+    pub fn wants_larger_ring(&self) -> bool {
+        self.peer_starved && self.consumed > self.ring_start && self.can_offer()
+    }
+
+    /// Whether the stream has ended.
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    pub(super) fn has_ring(&self) -> bool {
+        self.ring_size != 0
+    }
+
+    pub(super) fn consume(&mut self, length: u64) {
+        self.consumed += length.min(self.unread());
+    }
+
+    pub(super) fn offer(&mut self, ring: Ring) {
+        self.offer = Some(Offer::Unsent(ring));
+    }
+
+    /// Takes the ring that is to be sent. The first needs no SWITCH.
+    pub(super) fn send_offer(&mut self) -> Option<Ring> {
+        let Some(Offer::Unsent(ring)) = self.offer else {
+            return None;
+        };
+        self.offer = self.has_ring().then_some(Offer::Open(ring));
+        if !self.has_ring() {
+            self.ring_size = ring.size();
+        }
+        Some(ring)
+    }
+
+    pub(super) fn report(&mut self) -> u64 {
+        self.reported = self.consumed;
+        self.reported
+    }
+
+    /// Reports as many whole units as an immediate can carry.
+    pub(super) fn report_units(&mut self) -> u16 {
+        let owed = (self.consumed - self.reported) / Immediate::CREDIT_UNIT;
+        let units = owed.min(Immediate::MAX_COUNT.into());
+        self.reported += units * Immediate::CREDIT_UNIT;
+        units as u16
+    }
+
+    pub(super) fn peer_sent(&mut self, offset: u64) -> Result<(), Violation> {
+        let room = if self.ended { 0 } else { self.credit() };
+        require((self.received..=self.received + room).contains(&offset))?;
+        self.received = offset;
+        Ok(())
+    }
+
+    pub(super) fn peer_switched(&mut self) -> Result<(), Violation> {
+        let Some(Offer::Open(ring)) = self.offer else {
+            return Err(Violation);
+        };
+        require(self.received - self.reported <= ring.size().into())?;
+        self.offer = None;
+        self.ring_size = ring.size();
+        self.ring_start = self.consumed;
+        self.peer_starved = false;
+        Ok(())
+    }
+
+    pub(super) fn set_peer_starved(&mut self) {
+        self.peer_starved = true;
+    }
+
+    pub(super) fn end(&mut self) {
+        self.ended = true;
+    }
+}
