@@ -1,7 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT OR Apache-2.0
 # Runs a command in the lab's root file system, with the checkout at /src, the
-# cache at /cache, SHARE at /share and KERNEL_SOURCE at /ksrc.
+# cache at /cache, this checkout's part of it at /build, SHARE at /share and
+# KERNEL_SOURCE at /ksrc.
 #
 #   enter.sh COMMAND...
 set -euo pipefail
@@ -29,7 +30,18 @@ fi
 
 root=$2
 shift 2
+
+# Each checkout builds in a directory of its own, since make and cargo trust
+# mtimes. The directory goes when its checkout has gone.
+for record in "$cache"/build-*/checkout; do
+	[ ! -s "$record" ] || [ -d "$(<"$record")" ] || rm -rf --one-file-system "${record%/*}"
+done
+build=$cache/build-$(digest <<<"$top $root")
+mkdir -p "$build" "$root/build"
+[ -s "$build/checkout" ] || echo "$top" >"$build/checkout"
+
 mount --bind "$top" "$root/src"
+mount --bind "$build" "$root/build"
 mount --bind "$cache" "$root/cache"
 mount --rbind /dev "$root/dev"
 mount -t proc proc "$root/proc"
@@ -41,10 +53,11 @@ for file in /etc/resolv.conf /etc/ssl/certs/ca-certificates.crt; do
 	[ ! -f "$file" ] || mount --bind "$file" "$root$file"
 done
 
-# Each checkout builds in a directory of its own: make and cargo trust mtimes.
-environment=(PATH=/usr/sbin:/usr/bin HOME=/tmp LANG=C.UTF-8 CARGO_HOME=/cache/cargo
-	"BUILD=/cache/build-$(digest <<<"$top $root")")
-for name in TERM CMD TEST KERNEL PROVIDER SHARE SEED ROUNDS GDB DEADLINE {http,https,no}_proxy; do
+environment=(PATH=/usr/sbin:/usr/bin HOME=/tmp LANG=C.UTF-8 BUILD=/build PYTHONDONTWRITEBYTECODE=1
+	CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/build/cargo
+	RUSTC_WRAPPER=/src/userspace-tests/lab/rustc-cache.sh "CRATE_CACHE=/cache/crates-${root##*-}")
+for name in TERM CMD ARGS TEST CASE QUICK KERNEL PROVIDER PRODUCT MODULE GUESTS SHARE SEED ROUNDS \
+	GDB DEADLINE PIP_INDEX_URL {http,https,no}_proxy; do
 	[ -z "${!name-}" ] || environment+=("$name=${!name}")
 done
 exec chroot "$root" env -i -C /src "${environment[@]}" "$@"

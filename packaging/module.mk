@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# The out-of-tree build of rdmafd.ko. MO names a separate output directory.
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+
+# A module must be built by the compiler family that built its kernel.
+kbuild = $(MAKE) -C '$(KDIR)' M='$(CURDIR)' \
+	$(shell grep -qsx CONFIG_CC_IS_CLANG=y '$(KDIR)/.config' && echo CC=clang) \
+	$(shell grep -qsx CONFIG_LD_IS_LLD=y '$(KDIR)/.config' && echo LLVM=1)
+
+.PHONY: module modules_install module-clean
+module:
+	@packaging/check-kernel.sh '$(KDIR)'
+	+@$(kbuild) modules
+
+modules_install: module
+	+@$(kbuild) modules_install
+
+module-clean:
+	+@[ ! -f '$(KDIR)/Makefile' ] || $(kbuild) clean

@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""Builds what a run needs: the kernel, the module, the product and test programs."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import settings
+from settings import BUILD, LAB, TOP, LabError
+from suites import Test, make_command
+
+JOBS = f"-j{os.process_cpu_count()}"
+
+
+def _run(what: str, *command: str | Path) -> None:
+    # Standard output belongs to TAP, or to the guest's command.
+    if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, check=False).returncode:
+        raise LabError(f"cannot build {what}")
+
+
+@contextmanager
+def lock() -> Iterator[None]:
+    """Keeps two runs in one checkout from building at once."""
+    with open(BUILD / "lock", "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def kernel() -> Path:
+    """Returns the kernel's build directory."""
+    done = subprocess.run(
+        [LAB / "kernel.sh", settings.kernel()], stdout=subprocess.PIPE, text=True, check=False
+    )
+    if done.returncode:
+        raise LabError("cannot build the kernel")
+    return Path(done.stdout.strip())
+
+
+def module_directory(kdir: Path) -> Path:
+    return BUILD / f"module-{kdir.name}"
+
+
+def modules(kdir: Path, stage: Path) -> Path | None:
+    """Installs the kernel's modules and ours in `stage`; returns our path in the guest."""
+    shutil.copytree(kdir / "installed/lib", stage / "usr/lib", symlinks=True, dirs_exist_ok=True)
+    if settings.choice("MODULE", "rdmafd", "none") == "none" or not (TOP / "Kbuild").exists():
+        return None
+    out = module_directory(kdir)
+    what = "the module; MODULE=none boots without it"
+    _run(what, "make", "-s", JOBS, "module", f"KDIR={kdir}", f"MO={out}")
+    release = (kdir / "include/config/kernel.release").read_text().strip()
+    installed = Path("usr/lib/modules", release, "rdmafd.ko")
+    shutil.copy(out / "rdmafd.ko", stage / installed)
+    _run(what, "depmod", "-b", stage / "usr", release)
+    return "/" / installed
+
+
+def product(parts: frozenset[str], stage: Path) -> None:
+    """Installs user space in `stage`, and where test programs compile against it."""
+    chosen = settings.text("PRODUCT") or " ".join(sorted(parts)) or "none"
+    for destination in (stage, BUILD / "stage"):
+        _run(
+            "user space; PRODUCT=none, or PRODUCT='cli capi', leaves parts out",
+            *("make", "-s", "install", "PREFIX=/usr"),
+            *(f"DESTDIR={destination}", f"PRODUCT={chosen}"),
+        )
+
+
+def programs(tests: list[Test]) -> list[Test]:
+    """Builds the tests, and returns those that failed to build."""
+
+    def builds(some: list[Test]) -> bool:
+        targets = [f"build/{test.program}" for test in some]
+        try:
+            _run("tests", *make_command(some[0].directory), "-k", JOBS, *targets)
+        except LabError:
+            return False
+        return True
+
+    failed = []
+    for directory in dict.fromkeys(test.directory for test in tests):
+        suite = [test for test in tests if test.directory == directory]
+        if not builds(suite):
+            failed += suite if len(suite) == 1 else [test for test in suite if not builds([test])]
+    return failed

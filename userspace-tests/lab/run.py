@@ -1,0 +1,264 @@
+#!/usr/bin/python3
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""The make targets that run guests or tests. Runs inside the lab; see `make help`."""
+
+import io
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from pathlib import Path
+from typing import BinaryIO
+
+import build
+import settings
+import suites
+import testbed
+from guest import GDB_SOCKET, Image, Sink
+from settings import PARTS, LabError
+from suites import Test
+from tap import Program, Report
+from testbed import Outcome, Testbed
+
+
+class Lines:
+    """A sink that hands whole lines to a test program's TAP parser."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.pending = b""
+
+    def __call__(self, data: bytes) -> None:
+        *lines, self.pending = (self.pending + data).split(b"\n")
+        for line in lines:
+            self.program.line(line.decode(errors="replace"))
+
+    def flush(self) -> None:
+        if self.pending:
+            self(b"\n")
+
+
+def make_image(stage: Path, parts: frozenset[str]) -> Image:
+    kdir = build.kernel()
+    module = build.modules(kdir, stage)
+    build.product(parts, stage)
+    return Image(kdir, stage, module)
+
+
+def script(test: Test) -> str:
+    return f'cd {test.directory} && PATH="$PATH:{test.path}" && {test.command}'
+
+
+def select(soak: bool) -> tuple[list[Test], dict[str, str]]:
+    everything, broken = suites.discover()
+    tests = [test for test in everything if test.place in ("host", "guest")]
+    if soak:
+        tests = [test for test in tests if test.groups & {"soak", "soak-only"}]
+    else:
+        tests = [test for test in tests if "soak-only" not in test.groups]
+    if settings.flag("QUICK"):
+        tests = [test for test in tests if "quick" in test.groups]
+    if patterns := settings.text("TEST").split():
+        for error in broken.values():
+            sys.stderr.write(error)
+        return suites.matching(tests, patterns), {}
+    if settings.provider() == "siw":
+        tests = [test for test in tests if "siw" in test.groups]
+    if settings.kernel() == "debug" and not soak:
+        tests = [test for test in tests if test.place == "guest"]
+    return tests, broken
+
+
+def run_one(report: Report, test: Test, bed: Testbed | None) -> None:
+    """Runs a test in the testbed, or on the host if there is none."""
+    seconds = settings.deadline(test.deadline * (10 if settings.text("SOAK") else 1))
+    program = Program(report, test.name, may_be_empty=bool(settings.text("CASE")))
+    lines = Lines(program)
+    start = time.monotonic()
+    if bed:
+        outcome = bed.run(f"exec 2>&1; {script(test)}", seconds, lines, lines)
+    else:
+        outcome = run_on_host(script(test), seconds, lines)
+    lines.flush()
+    if outcome.trouble or outcome.status:
+        report.comment(outcome.messages)
+    program.finish(outcome.status, outcome.trouble)
+    report.comment(f"{test.name} took {time.monotonic() - start:.0f} s")
+
+
+def run_on_host(command: str, seconds: int, sink: Sink) -> Outcome:
+    # Whatever the test leaves running ends with its PID namespace.
+    contain = ["unshare", "--pid", "--kill-child", "--mount-proc=/proc"]
+    with subprocess.Popen(
+        [*contain, "timeout", "--kill-after=5", str(seconds), "sh", "-c", command],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | testbed.environment(),
+    ) as process:
+        for line in process.stdout or ():
+            sink(line)
+    late = process.returncode == testbed.TIMED_OUT
+    return Outcome(process.returncode, f"timed out; its deadline is {seconds} s" if late else None, "")
+
+
+def run_in_guests(report: Report, image: Image, tests: list[Test]) -> None:
+    """Runs tests in one testbed, and boots another whenever a test wrecks it."""
+
+    def succeeded(name: str, outcome: Outcome) -> bool:
+        if outcome.trouble:
+            report.comment(outcome.messages)
+            report.case(False, f"{name}: {outcome.trouble}")
+        return not outcome.trouble
+
+    queue = deque(tests)
+    while queue:
+        with Testbed(image, "two-guests" in queue[0].groups) as bed:
+            if not succeeded(f"before {queue[0].name}", bed.set_up()):
+                return
+            while queue and bed.usable:
+                test = queue.popleft()
+                run_one(report, test, bed)
+            if bed.usable:
+                succeeded(f"after {test.name}", bed.finish())
+
+
+def batches(tests: list[Test]) -> list[list[Test]]:
+    """Groups tests by the testbed that they share: one for each suite, as a rule."""
+    groups: dict[Path | Test, list[Test]] = {}
+    for test in tests:
+        alone = test.groups & {"alone", "two-guests"}
+        groups.setdefault(test if alone else test.directory, []).append(test)
+    return list(groups.values())
+
+
+def run_tests(stage: Path, soak: bool) -> bool:
+    if soak:
+        os.environ["SOAK"] = "1"
+        os.environ.setdefault("KERNEL", "debug")
+        os.environ.setdefault("SEED", str(random.randrange(1, 2**31)))
+    tests, broken = select(soak)
+    if not tests and not broken:
+        raise LabError("these settings select no test; `make list` shows them all")
+    parts = frozenset().union(*(test.product for test in tests))
+    image = None
+    with build.lock():
+        if any(test.place == "guest" for test in tests):
+            image = make_image(stage, parts)
+        else:
+            build.product(parts, stage)
+        unbuilt = build.programs(tests)
+
+    report = Report()
+    if settings.text("SEED"):
+        report.comment(f"SEED={settings.text('SEED')}")
+    for suite, error in broken.items():
+        report.comment(error)
+        report.case(False, f"{suite}: make cannot read its suite.mk")
+    for test in unbuilt:
+        report.case(False, f"{test.name}: does not build")
+        tests.remove(test)
+    for test in tests:
+        if test.place == "host":
+            run_one(report, test, None)
+    if image:
+        for batch in batches([test for test in tests if test.place == "guest"]):
+            run_in_guests(report, image, batch)
+    return report.finish()
+
+
+def run_command(image: Image, command: str, seconds: int, two_guests: bool) -> int:
+    """Runs a command in a guest, or a shell if it is empty, and returns its status."""
+
+    def to(file: BinaryIO) -> Sink:
+        return lambda data: (file.write(data), file.flush())
+
+    def checked(outcome: Outcome) -> int:
+        if outcome.trouble:
+            sys.stderr.write(outcome.messages)
+            raise LabError(outcome.trouble)
+        return outcome.status
+
+    with Testbed(image, two_guests, terminal=not command) as bed:
+        checked(bed.set_up())
+        if settings.flag("GDB"):
+            print("lab: attach with `make gdb` in another terminal", file=sys.stderr)
+        if not command:
+            command, seconds = f"{testbed.SCRIPTS}/shell.sh", 0
+        status = checked(bed.run(command, seconds, to(sys.stdout.buffer), to(sys.stderr.buffer)))
+        checked(bed.finish())
+    return status
+
+
+def run_vm(stage: Path) -> int:
+    two_guests = settings.choice("GUESTS", "1", "2") == "2"
+    seconds = settings.deadline(1800)
+    with build.lock():
+        image = make_image(stage, PARTS)
+    command = settings.text("CMD")
+    directory = "/share" if settings.text("SHARE") else "/src"
+    return run_command(image, command and f"cd {directory}; {command}", seconds, two_guests)
+
+
+def run_program(stage: Path, place: str) -> int:
+    """Runs the demo or the benchmarks."""
+    test = next((test for test in suites.discover()[0] if test.place == place), None)
+    if not test:
+        raise LabError(f"no suite.mk sets `{place}`")
+    with build.lock():
+        image = make_image(stage, test.product)
+        if build.programs([test]):
+            raise LabError(f"cannot build {test.name}")
+    command = f"{script(test)} {settings.text('ARGS')}"
+    return run_command(image, command, settings.deadline(test.deadline), two_guests=False)
+
+
+def attach_gdb() -> int:
+    if not GDB_SOCKET.is_socket():
+        raise LabError("no guest waits for gdb; start one with `make vm GDB=1`")
+    kdir = build.kernel()
+    signal.signal(signal.SIGINT, lambda *_: None)
+    symbols = settings.BUILD / "gdb.symbols"
+    commands = [f"target remote {GDB_SOCKET}", f"source {symbols}"]
+    return subprocess.call(["gdb", "-q", *(f"-ex={line}" for line in commands), f"{kdir}/vmlinux"])
+
+
+def list_tests() -> int:
+    tests = [test for test in suites.discover()[0] if test.place in ("host", "guest")]
+    for test in suites.matching(tests, settings.text("TEST").split() or ["*"]):
+        print(f"{test.name:36} {test.place:6} {' '.join(sorted(test.groups))}".rstrip())
+    return 0
+
+
+def main(target: str) -> int:
+    with tempfile.TemporaryDirectory() as directory:
+        stage = Path(directory)
+        stage.chmod(0o755)
+        match target:
+            case "test" | "soak":
+                return 0 if run_tests(stage, soak=target == "soak") else 1
+            case "demo" | "bench":
+                return run_program(stage, target)
+            case "vm":
+                return run_vm(stage)
+            case "gdb":
+                return attach_gdb()
+            case "list":
+                return list_tests()
+    raise LabError(f"{target} is no target; see `make help`")
+
+
+if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    # Unwind, so that no guest outlives the run.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(main(sys.argv[1]))
+    except LabError as error:
+        sys.exit(f"lab: {error}")

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""Merges the TAP output of many programs into one numbered stream, and counts it."""
+
+import re
+
+CASE = re.compile(r"(not )?ok\b\s*\d*\s*(?:- )?(.*)")
+PLAN = re.compile(r"1\.\.(\d+)\b")
+DIRECTIVE = re.compile(r"#\s*(skip|todo|xfail)", re.IGNORECASE)
+
+
+class Report:
+    """The whole run."""
+
+    def __init__(self) -> None:
+        self.passed = 0
+        self.skipped = 0
+        self.failed: list[str] = []
+        print("TAP version 13")
+
+    @property
+    def count(self) -> int:
+        return self.passed + self.skipped + len(self.failed)
+
+    def case(self, ok: bool, name: str) -> None:
+        if not ok:
+            self.failed.append(name)
+        elif DIRECTIVE.search(name):
+            self.skipped += 1
+        else:
+            self.passed += 1
+        print(f"{'ok' if ok else 'not ok'} {self.count} {name}")
+
+    def comment(self, text: str) -> None:
+        for line in text.splitlines():
+            print(line if line.startswith("#") else f"# {line}")
+
+    def finish(self) -> bool:
+        """Prints the totals, and returns whether the run succeeded."""
+        print(f"1..{self.count}")
+        for name in self.failed:
+            self.comment(f"failed: {name}")
+        if self.skipped:
+            self.comment(f"{self.skipped} skipped")
+        print(f"{self.passed} passed, {len(self.failed)} failed")
+        return self.passed > 0 and not self.failed
+
+
+class Program:
+    """One test program's part of a report."""
+
+    def __init__(self, report: Report, name: str, may_be_empty: bool = False) -> None:
+        self.report = report
+        self.name = name
+        self.may_be_empty = may_be_empty
+        self.planned: int | None = None
+        self.seen = 0
+        self.failed = False
+        self.bailed = False
+
+    def line(self, line: str) -> None:
+        if case := CASE.match(line):
+            self.seen += 1
+            self.failed |= bool(case[1])
+            self.report.case(not case[1], f"{self.name}: {case[2].rstrip()}")
+        elif plan := PLAN.match(line):
+            self.planned = int(plan[1])
+        elif not line.startswith("TAP version"):
+            self.bailed |= line.startswith("Bail out!")
+            self.report.comment(line)
+
+    def finish(self, status: int, trouble: str | None = None) -> None:
+        """Adds a failure if the program ended badly in a way that its cases do not show."""
+        if reason := trouble or self._fault(status):
+            self.report.case(False, f"{self.name}: {reason}")
+
+    def _fault(self, status: int) -> str | None:
+        if self.bailed:
+            return "bailed out"
+        if status != 0 and not self.failed:
+            return f"exited with status {status}"
+        if self.seen == 0:
+            return None if self.may_be_empty else "ran no case"
+        if self.planned is None:
+            return "printed no plan"
+        if self.planned != self.seen:
+            return f"planned {self.planned} cases and ran {self.seen}"
+        return None
