@@ -16,7 +16,7 @@ SONAME := librdmafd.so.0
 built := $(CARGO_TARGET_DIR)/release
 built.cli := $(built)/rdmafd
 built.capi := $(built)/librdmafd.so.$(VERSION)
-built.preload := $(built)/librdmafd_preload.so
+built.preload := $(built)/librdmafd-preload.so
 
 # cargo runs only when a source has changed, so that `sudo make install` after
 # `make user` needs no Rust toolchain on root's PATH.
@@ -29,13 +29,21 @@ $(built)/%.stamp: $(rust-sources)
 	@touch $@
 
 $(built.cli): $(built)/cli.stamp ;
-$(built.preload): $(built)/preload.stamp ;
 
-# rustc gives a cdylib a version script of its own, which cannot name versions.
-$(built.capi): $(built)/capi.stamp
-	$(CC) -shared $(LDFLAGS) -o $@ -Wl,-soname,$(SONAME),--gc-sections,-z,defs,-z,relro,-z,now \
-		-Wl,--version-script=lib/capi/librdmafd.map,--no-undefined-version,--strip-debug \
-		-Wl,--whole-archive $(built)/librdmafd_capi.a -Wl,--no-whole-archive -pthread -ldl -lm
+# The C compiler links both libraries, from Rust static libraries: in a cdylib,
+# rustc can neither version a symbol nor export one that is written in C.
+CFLAGS ?= -O2
+link = $(CC) -shared -fPIC -Wall -Wextra $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ -static-libgcc \
+	-Wl,--gc-sections,--strip-debug,-z,defs,-z,relro,-z,now,-Bsymbolic-functions
+whole = -Wl,--whole-archive $1 -Wl,--no-whole-archive -pthread -ldl -lm
+
+$(built.capi): $(built)/capi.stamp packaging/user.mk
+	$(link) -Wl,-soname,$(SONAME),--version-script=lib/capi/librdmafd.map,--no-undefined-version \
+		$(wildcard lib/capi/src/*.c) $(call whole,$(built)/librdmafd_capi.a)
+
+$(built.preload): $(built)/preload.stamp packaging/user.mk
+	$(link) -Wl,--version-script=lib/preload/exports.map \
+		$(wildcard lib/preload/src/*.c) $(call whole,$(built)/librdmafd_preload.a)
 
 .PHONY: user user-clean
 user: $(foreach part,$(parts),$(built.$(part)))

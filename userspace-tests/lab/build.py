@@ -67,7 +67,7 @@ def product(parts: frozenset[str], stage: Path) -> None:
         _run(
             "user space; PRODUCT=none, or PRODUCT='cli capi', leaves parts out",
             *("make", "-s", "install", "PREFIX=/usr"),
-            *(f"DESTDIR={destination}", f"PRODUCT={chosen}"),
+            *(f"DESTDIR={destination}", f"PRODUCT={chosen}", "CFLAGS=-O2 -Werror"),
         )
 
 

@@ -60,12 +60,16 @@ def select(soak: bool) -> tuple[list[Test], dict[str, str]]:
         tests = [test for test in tests if test.groups & {"soak", "soak-only"}]
     else:
         tests = [test for test in tests if "soak-only" not in test.groups]
+    if settings.kernel() != "debug":
+        tests = [test for test in tests if "debug-only" not in test.groups]
     if settings.flag("QUICK"):
         tests = [test for test in tests if "quick" in test.groups]
     if patterns := settings.text("TEST").split():
         for error in broken.values():
             sys.stderr.write(error)
-        return suites.matching(tests, patterns), {}
+        tests = suites.matching(tests, patterns)
+        return [t for t in tests if "on-request" not in t.groups or t.name in patterns], {}
+    tests = [test for test in tests if "on-request" not in test.groups]
     if settings.provider() == "siw":
         tests = [test for test in tests if "siw" in test.groups]
     if settings.kernel() == "debug" and not soak:

@@ -58,6 +58,6 @@ def matching(tests: list[Test], patterns: list[str]) -> list[Test]:
         found = [test for test in tests if pattern in (test.name, test.directory.name)]
         found = found or [test for test in tests if fnmatchcase(test.name, f"*{pattern}*")]
         if not found:
-            raise LabError(f"TEST={pattern} selects no test; `make list` shows them all")
+            raise LabError(f"TEST={pattern} selects no test; `make list` shows each with its groups")
         chosen.update(found)
     return [test for test in tests if test in chosen]
