@@ -13,8 +13,11 @@ include packaging/install.mk
 # The DKMS source tree has no tests.
 -include userspace-tests/lab/targets.mk
 
-.PHONY: help clean
+.PHONY: help version clean
 clean: module-clean user-clean
 
 help:
 	@cat packaging/help.txt
+
+version:
+	@echo $(VERSION)

@@ -15,6 +15,7 @@ from settings import BUILD, LAB, TOP, LabError
 from suites import Test, make_command
 
 JOBS = f"-j{os.process_cpu_count()}"
+MAKE = ("make", "-s", "-C", str(TOP))
 
 
 def _run(what: str, *command: str | Path) -> None:
@@ -42,7 +43,7 @@ def kernel() -> Path:
 
 
 def module_directory(kdir: Path) -> Path:
-    return BUILD / f"module-{kdir.name}"
+    return BUILD / f"module-{'gdb-' if settings.flag('GDB') else ''}{kdir.name}"
 
 
 def modules(kdir: Path, stage: Path) -> Path | None:
@@ -52,7 +53,8 @@ def modules(kdir: Path, stage: Path) -> Path | None:
         return None
     out = module_directory(kdir)
     what = "the module; MODULE=none boots without it"
-    _run(what, "make", "-s", JOBS, "module", f"KDIR={kdir}", f"MO={out}")
+    flags = ["KRUSTFLAGS=-Cdebuginfo=2", "KCFLAGS=-g"] if settings.flag("GDB") else []
+    _run(what, *MAKE, JOBS, "module", f"KDIR={kdir}", f"MO={out}", *flags)
     release = (kdir / "include/config/kernel.release").read_text().strip()
     installed = Path("usr/lib/modules", release, "rdmafd.ko")
     shutil.copy(out / "rdmafd.ko", stage / installed)
@@ -66,7 +68,7 @@ def product(parts: frozenset[str], stage: Path) -> None:
     for destination in (stage, BUILD / "stage"):
         _run(
             "user space; PRODUCT=none, or PRODUCT='cli capi', leaves parts out",
-            *("make", "-s", "install", "PREFIX=/usr"),
+            *(*MAKE, "install", "PREFIX=/usr"),
             *(f"DESTDIR={destination}", f"PRODUCT={chosen}", "CFLAGS=-O2 -Werror"),
         )
 

@@ -3,6 +3,7 @@
 # Helpers shared by the lab's scripts.
 
 LAB=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck disable=SC2034 # for the scripts that source this
 readonly LAB
 export KERNEL_SERIES=7.3
 

@@ -40,6 +40,7 @@ build=$cache/build-$(digest <<<"$top $root")
 mkdir -p "$build" "$root/build"
 [ -s "$build/checkout" ] || echo "$top" >"$build/checkout"
 
+mount --bind "$root" "$root"
 mount --bind "$top" "$root/src"
 mount --bind "$build" "$root/build"
 mount --bind "$cache" "$root/cache"
@@ -56,7 +57,7 @@ done
 environment=(PATH=/usr/sbin:/usr/bin HOME=/tmp LANG=C.UTF-8 BUILD=/build PYTHONDONTWRITEBYTECODE=1
 	CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/build/cargo
 	RUSTC_WRAPPER=/src/userspace-tests/lab/rustc-cache.sh "CRATE_CACHE=/cache/crates-${root##*-}")
-for name in TERM CMD ARGS TEST CASE QUICK KERNEL PROVIDER PRODUCT MODULE GUESTS SHARE SEED ROUNDS \
+for name in TERM CMD ARGS TEST CASE QUICK KERNEL PROVIDER PRODUCT MODULE GUESTS SHARE SEED ROUNDS SOAK \
 	GDB DEADLINE PIP_INDEX_URL {http,https,no}_proxy; do
 	[ -z "${!name-}" ] || environment+=("$name=${!name}")
 done

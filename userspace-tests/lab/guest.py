@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import settings
-from settings import BUILD, LAB
+from settings import LAB
 
 Sink = Callable[[bytes], object]
 
@@ -22,7 +22,6 @@ QEMU = [
     *("qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"),
     *("-nic", "none", "-smp", "2", "-m", "3072"),
 ]
-GDB_SOCKET = BUILD / "gdb.socket"
 # guest/init.sh writes this to each stream after a job.
 MARK = b"lab: job ended: "
 SPLAT = re.compile(
@@ -157,12 +156,11 @@ class Guest:
             self.streams["stderr"]: stderr,
             self.streams["console"]: self.console.extend,
         }
-        try:
+        # If the guest has gone the streams end too, after the kernel's last words.
+        with contextlib.suppress(ConnectionError):
             self.jobs.sendall(script.encode(errors="surrogateescape") + b"\0")
-        except ConnectionError:
-            pass  # The streams end too, after the kernel's last words.
         limit = time.monotonic() + seconds
-        status = None
+        status: int | None = None
         while sinks:
             left = limit - time.monotonic()
             if seconds and left <= 0:

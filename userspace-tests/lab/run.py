@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 import build
+import debugger
 import settings
 import suites
 import testbed
-from guest import GDB_SOCKET, Image, Sink
+from guest import Image, Sink
 from settings import PARTS, LabError
 from suites import Test
 from tap import Program, Report
@@ -54,27 +55,29 @@ def script(test: Test) -> str:
 
 
 def select(soak: bool) -> tuple[list[Test], dict[str, str]]:
+    """Returns the tests to run, and the errors of the suites that should have run too."""
     everything, broken = suites.discover()
+    patterns = settings.text("TEST").split()
+    debug = settings.kernel() == "debug"
+
+    def wanted(test: Test) -> bool:
+        if "debug-only" in test.groups and not debug:
+            return False
+        if test.name in patterns:
+            return True
+        if "on-request" in test.groups or (settings.flag("QUICK") and "quick" not in test.groups):
+            return False
+        if settings.provider() == "siw" and not patterns and "siw" not in test.groups:
+            return False
+        if soak:
+            return bool(test.groups & {"soak", "soak-only"})
+        return "soak-only" not in test.groups and not (debug and test.place == "host")
+
     tests = [test for test in everything if test.place in ("host", "guest")]
-    if soak:
-        tests = [test for test in tests if test.groups & {"soak", "soak-only"}]
-    else:
-        tests = [test for test in tests if "soak-only" not in test.groups]
-    if settings.kernel() != "debug":
-        tests = [test for test in tests if "debug-only" not in test.groups]
-    if settings.flag("QUICK"):
-        tests = [test for test in tests if "quick" in test.groups]
-    if patterns := settings.text("TEST").split():
-        for error in broken.values():
-            sys.stderr.write(error)
-        tests = suites.matching(tests, patterns)
-        return [t for t in tests if "on-request" not in t.groups or t.name in patterns], {}
-    tests = [test for test in tests if "on-request" not in test.groups]
-    if settings.provider() == "siw":
-        tests = [test for test in tests if "siw" in test.groups]
-    if settings.kernel() == "debug" and not soak:
-        tests = [test for test in tests if test.place == "guest"]
-    return tests, broken
+    if patterns:
+        sys.stderr.writelines(broken.values())
+        tests, broken = suites.matching(tests, patterns), {}
+    return list(filter(wanted, tests)), broken
 
 
 def run_one(report: Report, test: Test, bed: Testbed | None) -> None:
@@ -107,7 +110,9 @@ def run_on_host(command: str, seconds: int, sink: Sink) -> Outcome:
         for line in process.stdout or ():
             sink(line)
     late = process.returncode == testbed.TIMED_OUT
-    return Outcome(process.returncode, f"timed out; its deadline is {seconds} s" if late else None, "")
+    return Outcome(
+        process.returncode, f"timed out; its deadline is {seconds} s" if late else None, ""
+    )
 
 
 def run_in_guests(report: Report, image: Image, tests: list[Test]) -> None:
@@ -147,7 +152,7 @@ def run_tests(stage: Path, soak: bool) -> bool:
         os.environ.setdefault("SEED", str(random.randrange(1, 2**31)))
     tests, broken = select(soak)
     if not tests and not broken:
-        raise LabError("these settings select no test; `make list` shows them all")
+        raise LabError("these settings select no test; `make list` shows each test's groups")
     parts = frozenset().union(*(test.product for test in tests))
     image = None
     with build.lock():
@@ -189,8 +194,6 @@ def run_command(image: Image, command: str, seconds: int, two_guests: bool) -> i
 
     with Testbed(image, two_guests, terminal=not command) as bed:
         checked(bed.set_up())
-        if settings.flag("GDB"):
-            print("lab: attach with `make gdb` in another terminal", file=sys.stderr)
         if not command:
             command, seconds = f"{testbed.SCRIPTS}/shell.sh", 0
         status = checked(bed.run(command, seconds, to(sys.stdout.buffer), to(sys.stderr.buffer)))
@@ -221,16 +224,6 @@ def run_program(stage: Path, place: str) -> int:
     return run_command(image, command, settings.deadline(test.deadline), two_guests=False)
 
 
-def attach_gdb() -> int:
-    if not GDB_SOCKET.is_socket():
-        raise LabError("no guest waits for gdb; start one with `make vm GDB=1`")
-    kdir = build.kernel()
-    signal.signal(signal.SIGINT, lambda *_: None)
-    symbols = settings.BUILD / "gdb.symbols"
-    commands = [f"target remote {GDB_SOCKET}", f"source {symbols}"]
-    return subprocess.call(["gdb", "-q", *(f"-ex={line}" for line in commands), f"{kdir}/vmlinux"])
-
-
 def list_tests() -> int:
     tests = [test for test in suites.discover()[0] if test.place in ("host", "guest")]
     for test in suites.matching(tests, settings.text("TEST").split() or ["*"]):
@@ -250,7 +243,7 @@ def main(target: str) -> int:
             case "vm":
                 return run_vm(stage)
             case "gdb":
-                return attach_gdb()
+                return debugger.attach()
             case "list":
                 return list_tests()
     raise LabError(f"{target} is no target; see `make help`")

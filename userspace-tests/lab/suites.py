@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from settings import BUILD, LAB, TOP, LabError
+from settings import BUILD, LAB, LabError
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ def make_command(directory: Path) -> list[str]:
 
 
 def discover() -> tuple[list[Test], dict[str, str]]:
-    """Returns every test, and the error of each suite that make cannot read."""
+    """Returns the tests below the current directory, and the error of each unreadable suite."""
     tests, broken = [], {}
-    for file in sorted(TOP.glob("*/*/suite.mk")) + sorted(TOP.glob("*/suite.mk")):
+    for file in sorted(Path.cwd().glob("*/*/suite.mk")) + sorted(Path.cwd().glob("*/suite.mk")):
         listing = subprocess.run(
             [*make_command(file.parent), "list"], capture_output=True, text=True, check=False
         )
@@ -58,6 +58,6 @@ def matching(tests: list[Test], patterns: list[str]) -> list[Test]:
         found = [test for test in tests if pattern in (test.name, test.directory.name)]
         found = found or [test for test in tests if fnmatchcase(test.name, f"*{pattern}*")]
         if not found:
-            raise LabError(f"TEST={pattern} selects no test; `make list` shows each with its groups")
+            raise LabError(f"TEST={pattern} selects no test; see `make list`")
         chosen.update(found)
     return [test for test in tests if test in chosen]

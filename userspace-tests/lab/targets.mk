@@ -6,9 +6,12 @@ $(foreach name,CMD ARGS CASE,$(eval override export $(name) := $$(value $(name))
 
 lab := userspace-tests/lab
 
-.PHONY: vm gdb test soak list demo bench deb lint format generate
+.PHONY: vm gdb test test-cpython soak list demo bench deb lint format generate
 vm gdb test soak list demo:
 	@$(lab)/enter.sh $(lab)/run.py $@
+
+test-cpython:
+	@TEST=programs/cpython $(lab)/enter.sh $(lab)/run.py test
 
 bench:
 	@mkdir -p target/bench

@@ -7,8 +7,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from types import TracebackType
 
+import debugger
 import settings
-from guest import GDB_SOCKET, SPLAT, Guest, GuestLost, Image, Sink
+from guest import SPLAT, Guest, GuestLost, Image, Sink
 from settings import LAB
 
 SCRIPTS = LAB / "guest"
@@ -55,9 +56,8 @@ class Testbed:
             "SHARE": "/share" if settings.text("SHARE") else "",
         }
         self.usable = True
-        options = []
-        if settings.flag("GDB"):
-            options = ["-gdb", f"unix:{GDB_SOCKET},server=on,wait=off"]
+        self.image = image
+        options = debugger.QEMU_OPTIONS if settings.flag("GDB") else []
         if not two_guests:
             self.guests = {"only": Guest(image, options, terminal)}
             return
@@ -81,7 +81,10 @@ class Testbed:
             guest.stop()
 
     def set_up(self) -> Outcome:
-        return self._on_each("setup.sh {role}", 180, "the guest's set-up failed")
+        outcome = self._on_each("setup.sh {role}", 180, "the guest's set-up failed")
+        if settings.flag("GDB") and not outcome.trouble:
+            debugger.prepare(next(iter(self.guests.values())), self.image)
+        return outcome
 
     def finish(self) -> Outcome:
         """Unloads the module, and looks for leaks."""

@@ -24,6 +24,7 @@ command_survives() {
 peer_ends() {
 	local status=0
 	on-peer sleep 1000 &
+	await on-peer pgrep -x sleep
 	end-peer
 	wait $! || status=$?
 	[ "$status" = 255 ]
