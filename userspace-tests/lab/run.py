@@ -51,7 +51,7 @@ def make_image(stage: Path, parts: frozenset[str]) -> Image:
 
 
 def script(test: Test) -> str:
-    return f'cd {test.directory} && PATH="$PATH:{test.path}" && {test.command}'
+    return f'cd {test.directory} || exit; PATH="$PATH:{test.path}"; {test.command}'
 
 
 def select(soak: bool) -> tuple[list[Test], dict[str, str]]:

@@ -4,7 +4,8 @@
 # shellcheck source=../tap.sh
 . /src/userspace-tests/lab/tap.sh
 
-work=$(mktemp -d)
+# Not in /tmp, which a guest has its own of.
+work=$(mktemp -d -p "$BUILD")
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/fixture"
 
