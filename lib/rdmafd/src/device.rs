@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The calls on `/dev/rdmafd`.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use crate::error::{Errno, Result};
+use crate::status::{Info, Status};
+use crate::{sys, syscall, Family, Token};
+
+/// An open `/dev/rdmafd`.
+///
+/// Where a method takes `flags`, they are [`sys::RDMAFD_CLOEXEC`] and [`sys::RDMAFD_NONBLOCK`].
+#[derive(Debug)]
+pub struct Device(OwnedFd);
+
+impl Device {
+    /// Opens the device. An error says what to do about it.
+    pub fn open() -> io::Result<Self> {
+        Self::open_raw().map_err(Errno::explain_open)
+    }
+
+    /// Opens the device without allocating.
+    pub fn open_raw() -> Result<Self> {
+        syscall::open(sys::RDMAFD_DEVICE, libc::O_RDWR | libc::O_CLOEXEC).map(Self)
+    }
+
+    /// Describes the module, and the caller's share of its memory.
+    pub fn info(&self) -> Result<Info> {
+        let mut info = sys::rdmafd_info::default();
+        // SAFETY: the request takes this structure, which holds no pointer.
+        unsafe { self.call(sys::RDMAFD_IOC_INFO, &mut info) }?;
+        Ok(Info::from(&info))
+    }
+
+    /// Makes an endpoint.
+    pub fn create(&self, family: Family, flags: u32) -> Result<OwnedFd> {
+        self.create_with(family, flags, 0)
+    }
+
+    /// Makes an endpoint that keeps `socket`, an unconnected TCP socket, to fall back on.
+    pub fn adopt(&self, family: Family, flags: u32, socket: BorrowedFd<'_>) -> Result<OwnedFd> {
+        self.create_with(family, flags | sys::RDMAFD_ADOPT, socket.as_raw_fd())
+    }
+
+    fn create_with(&self, family: Family, flags: u32, socket: RawFd) -> Result<OwnedFd> {
+        let mut create = sys::rdmafd_create {
+            flags,
+            family: family as u32,
+            socket,
+            reserved: 0,
+        };
+        // SAFETY: the request takes this structure, and returns a new descriptor.
+        unsafe {
+            let fd = self.call(sys::RDMAFD_IOC_CREATE, &mut create)?;
+            Ok(OwnedFd::from_raw_fd(fd as RawFd))
+        }
+    }
+
+    /// Spends a token. The only flag is [`sys::RDMAFD_CLOEXEC`].
+    pub fn import(&self, token: &Token, flags: u32) -> Result<OwnedFd> {
+        // SAFETY: the request takes this structure, and returns a new descriptor.
+        unsafe {
+            let fd = self.call(sys::RDMAFD_IOC_IMPORT, &mut token.to_raw(flags))?;
+            Ok(OwnedFd::from_raw_fd(fd as RawFd))
+        }
+    }
+
+    /// Revokes a token.
+    pub fn revoke(&self, token: &Token) -> Result<()> {
+        // SAFETY: the request takes this structure, which holds no pointer.
+        unsafe { self.call(sys::RDMAFD_IOC_REVOKE, &mut token.to_raw(0)) }.map(drop)
+    }
+
+    /// Describes every endpoint of the caller's network namespace, and its recent failures.
+    pub fn list(&self) -> Result<Vec<Status>> {
+        let mut batch = vec![sys::rdmafd_status::default(); 64];
+        let mut list = sys::rdmafd_list {
+            capacity: batch.len() as u32,
+            entry_size: size_of::<sys::rdmafd_status>() as u32,
+            ..Default::default()
+        };
+        let mut all = Vec::new();
+        loop {
+            list.entries = batch.as_mut_ptr() as u64;
+            // SAFETY: the request takes this structure, and `batch` has the capacity it states.
+            match unsafe { self.call(sys::RDMAFD_IOC_LIST, &mut list) }? {
+                0 => return Ok(all),
+                count => all.extend(batch.iter().take(count).map(Status::from)),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `request` must take a `T`, and any pointer in it must be valid for the call.
+    unsafe fn call<T>(&self, request: u32, argument: &mut T) -> Result<usize> {
+        // SAFETY: by this function's contract.
+        unsafe { syscall::ioctl(self.0.as_raw_fd(), request, &raw mut *argument as usize) }
+    }
+}
+
+impl AsFd for Device {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<Device> for OwnedFd {
+    fn from(device: Device) -> Self {
+        device.0
+    }
+}
+
+impl From<OwnedFd> for Device {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
+    }
+}

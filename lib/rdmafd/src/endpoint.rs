@@ -1,0 +1,391 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The calls on an endpoint's descriptor, one method for each.
+
+use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use crate::error::{Errno, Result};
+use crate::status::{Cause, Status};
+use crate::sys::*;
+use crate::{syscall, Subnet, Token};
+
+mod types;
+
+pub use types::{Accepted, BufferHandle, Direction, Family, Opt, Wait};
+
+/// A borrowed descriptor of an endpoint. `uapi/rdmafd.h` gives the details of each call.
+///
+/// Apart from [`Self::allow`] and [`Self::status`], the methods are async-signal-safe, call no
+/// wrapper that a preloaded library could replace, and leave `errno` alone. On another kind of file
+/// they fail as any unknown ioctl does, usually with `ENOTTY`.
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint<'fd> {
+    fd: RawFd,
+    borrowed: PhantomData<BorrowedFd<'fd>>,
+}
+
+impl<'fd> Endpoint<'fd> {
+    /// Borrows a descriptor.
+    #[inline]
+    pub fn new(fd: BorrowedFd<'fd>) -> Self {
+        // SAFETY: the descriptor is borrowed for `'fd`.
+        unsafe { Self::from_raw(fd.as_raw_fd()) }
+    }
+
+    /// Borrows a descriptor by number. One that is not open gives `EBADF`.
+    ///
+    /// # Safety
+    ///
+    /// The number must not belong to somebody else during `'fd`.
+    #[inline]
+    pub unsafe fn from_raw(fd: RawFd) -> Self {
+        Self {
+            fd,
+            borrowed: PhantomData,
+        }
+    }
+
+    /// As bind(2).
+    pub fn bind(self, address: SocketAddr) -> Result<()> {
+        self.plain(RDMAFD_IOC_BIND, rdmafd_address::from(address))
+            .map(drop)
+    }
+
+    /// As listen(2).
+    pub fn listen(self, backlog: u32) -> Result<()> {
+        self.plain(RDMAFD_IOC_LISTEN, rdmafd_listen { backlog, flags: 0 })
+            .map(drop)
+    }
+
+    /// As accept4(2), with [`RDMAFD_CLOEXEC`] and [`RDMAFD_NONBLOCK`] for `flags`.
+    pub fn accept(self, flags: u32) -> Result<Accepted> {
+        let mut accept = rdmafd_accept {
+            flags,
+            ..Default::default()
+        };
+        // SAFETY: the request takes this structure, and returns a new descriptor.
+        let fd =
+            unsafe { OwnedFd::from_raw_fd(self.call(RDMAFD_IOC_ACCEPT, &mut accept)? as RawFd) };
+        Ok(Accepted {
+            fd,
+            peer: known(accept.peer)?,
+            is_tcp: accept.transport == RDMAFD_TRANSPORT_TCP,
+        })
+    }
+
+    /// As connect(2).
+    pub fn connect(self, address: SocketAddr) -> Result<()> {
+        self.plain(RDMAFD_IOC_CONNECT, rdmafd_address::from(address))
+            .map(drop)
+    }
+
+    /// As shutdown(2).
+    pub fn shutdown(self, how: Shutdown) -> Result<()> {
+        let how = match how {
+            Shutdown::Read => libc::SHUT_RD,
+            Shutdown::Write => libc::SHUT_WR,
+            Shutdown::Both => libc::SHUT_RDWR,
+        };
+        self.by_value(RDMAFD_IOC_SHUTDOWN, how as u32).map(drop)
+    }
+
+    /// As getsockname(2).
+    pub fn local_addr(self) -> Result<SocketAddr> {
+        known(self.plain(RDMAFD_IOC_LOCAL, rdmafd_address::default())?)
+    }
+
+    /// As getpeername(2).
+    pub fn peer_addr(self) -> Result<SocketAddr> {
+        known(self.plain(RDMAFD_IOC_PEER, rdmafd_address::default())?)
+    }
+
+    /// Sets an option.
+    pub fn set_option(self, option: Opt, value: u64) -> Result<()> {
+        self.plain(RDMAFD_IOC_SET_OPTION, option.with(value))
+            .map(drop)
+    }
+
+    /// Gets an option.
+    pub fn option(self, option: Opt) -> Result<u64> {
+        Ok(self.plain(RDMAFD_IOC_GET_OPTION, option.with(0))?.value)
+    }
+
+    /// Gets and clears the pending error.
+    pub fn take_error(self) -> Result<Option<Errno>> {
+        let errno = self.option(Opt::Error)?;
+        Ok((errno != 0).then_some(Errno(errno as i32)))
+    }
+
+    /// Sets or clears `O_NONBLOCK`.
+    pub fn set_nonblocking(self, nonblocking: bool) -> Result<()> {
+        self.plain(libc::FIONBIO as u32, c_int::from(nonblocking))
+            .map(drop)
+    }
+
+    /// Limits the peers that a listener takes over RDMA. An empty list allows all.
+    pub fn allow(self, subnets: &[Subnet]) -> Result<()> {
+        let subnets: Vec<_> = subnets.iter().copied().map(Subnet::to_raw).collect();
+        let mut allow = rdmafd_allow {
+            subnets: subnets.as_ptr() as u64,
+            count: subnets.len().try_into().unwrap_or(u32::MAX),
+            flags: 0,
+        };
+        // SAFETY: the request takes this structure, and only reads `subnets`.
+        unsafe { self.call(RDMAFD_IOC_ALLOW, &mut allow) }.map(drop)
+    }
+
+    /// As send(2), on the kernel path.
+    pub fn send(self, bytes: &[u8], flags: c_int) -> Result<usize> {
+        // SAFETY: the slice is readable.
+        unsafe {
+            self.io(
+                Direction::Send,
+                bytes.as_ptr().cast(),
+                bytes.len(),
+                flags,
+                0,
+            )
+        }
+    }
+
+    /// As recv(2), on the kernel path.
+    pub fn receive(self, buffer: &mut [u8], flags: c_int) -> Result<usize> {
+        let data = buffer.as_mut_ptr().cast();
+        // SAFETY: the slice is writable.
+        unsafe { self.io(Direction::Receive, data, buffer.len(), flags, 0) }
+    }
+
+    /// Sends or receives on the kernel path, with the fields of a [`rdmafd_io`].
+    ///
+    /// # Safety
+    ///
+    /// To receive, the memory that `data` and `length` describe must be the caller's to overwrite.
+    pub unsafe fn io(
+        self,
+        direction: Direction,
+        data: *const c_void,
+        length: usize,
+        msg_flags: c_int,
+        flags: u32,
+    ) -> Result<usize> {
+        let mut io = rdmafd_io::new(data, length, msg_flags, flags);
+        // SAFETY: both requests take this structure, and the caller vouches for its pointer.
+        unsafe { self.call(direction.request(), &mut io) }
+    }
+
+    /// Describes the endpoint. Looking changes nothing.
+    pub fn status(self) -> Result<Status> {
+        Ok(Status::from(&self.raw_status()?))
+    }
+
+    /// As [`Self::status`], without allocating.
+    pub fn raw_status(self) -> Result<rdmafd_status> {
+        self.plain(RDMAFD_IOC_STATUS, rdmafd_status::default())
+    }
+
+    /// Makes a token. By default it lasts a minute, and is for the caller's effective user.
+    pub fn export(self, lifetime: Option<Duration>, uid: Option<u32>) -> Result<Token> {
+        let export = rdmafd_export {
+            lifetime: lifetime.map_or(0, |time| microseconds(time).max(1)),
+            uid: uid.unwrap_or(RDMAFD_UNSET),
+            ..Default::default()
+        };
+        Ok(Token::from_raw(
+            self.plain(RDMAFD_IOC_EXPORT, export)?.token,
+        ))
+    }
+
+    /// Makes the caller's file table a holder.
+    pub fn attach(self) -> Result<rdmafd_attach> {
+        let attach = rdmafd_attach {
+            fd: self.fd,
+            ..Default::default()
+        };
+        self.plain(RDMAFD_IOC_ATTACH, attach)
+    }
+
+    /// Asks for the lease of one direction.
+    pub fn lease(self, holder: u64, direction: Direction) -> Result<rdmafd_lease> {
+        let lease = rdmafd_lease {
+            holder,
+            direction: direction as u32,
+            ..Default::default()
+        };
+        self.plain(RDMAFD_IOC_LEASE, lease)
+    }
+
+    /// Makes the kernel look at the cursors.
+    pub fn kick(self) -> Result<()> {
+        self.by_value(RDMAFD_IOC_KICK, 0).map(drop)
+    }
+
+    /// Waits on a lane; `flags` are [`RDMAFD_WAIT_DONTWAIT`] and [`RDMAFD_WAIT_PARTIAL`].
+    pub fn wait(self, holder: u64, direction: Direction, flags: u32, bytes: usize) -> Result<Wait> {
+        let mut wait = rdmafd_wait::new(holder, direction, flags, bytes);
+        // SAFETY: the request takes this structure, which holds no pointer.
+        unsafe { self.call(RDMAFD_IOC_WAIT, &mut wait) }.map(Wait::from_raw)
+    }
+
+    /// Takes peeked bytes after a revocation; `ESTALE` if anyone has read past `offset`.
+    pub fn consume(self, holder: u64, offset: u64, length: u32) -> Result<()> {
+        let consume = rdmafd_consume {
+            holder,
+            offset,
+            length,
+            flags: 0,
+        };
+        self.plain(RDMAFD_IOC_CONSUME, consume).map(drop)
+    }
+
+    /// Moves both directions to the kernel path, for `Request`, `Dup`, `Fork` or `Pass`.
+    pub fn migrate(self, cause: Cause) -> Result<()> {
+        self.by_value(RDMAFD_IOC_MIGRATE, cause.raw()).map(drop)
+    }
+
+    /// Pins writable memory to send from. The kernel never writes to it.
+    pub fn register(self, memory: *mut [u8]) -> Result<BufferHandle> {
+        let buffer = rdmafd_buffer {
+            address: memory.cast::<u8>() as usize as u64,
+            length: memory.len() as u64,
+            ..Default::default()
+        };
+        Ok(BufferHandle(
+            self.plain(RDMAFD_IOC_REGISTER, buffer)?.handle,
+        ))
+    }
+
+    /// Lets a registered buffer go.
+    pub fn unregister(self, handle: BufferHandle) -> Result<()> {
+        let buffer = rdmafd_buffer {
+            handle: handle.0,
+            ..Default::default()
+        };
+        self.plain(RDMAFD_IOC_UNREGISTER, buffer).map(drop)
+    }
+
+    /// Sends from a registered buffer. Returns the bytes taken, and the stream offset after them.
+    pub fn send_buffer(
+        self,
+        handle: BufferHandle,
+        offset: usize,
+        length: usize,
+        flags: c_int,
+    ) -> Result<(usize, u64)> {
+        let mut send = rdmafd_send_buffer {
+            handle: handle.0,
+            msg_flags: flags as u32,
+            offset: offset as u64,
+            length: length as u64,
+            end: 0,
+        };
+        // SAFETY: the request takes this structure, which holds no pointer.
+        let taken = unsafe { self.call(RDMAFD_IOC_SEND_BUFFER, &mut send) }?;
+        Ok((taken, send.end))
+    }
+
+    /// Waits until every byte before stream offset `end` has left; `flags` as for [`Self::wait`].
+    pub fn wait_sent(self, end: u64, flags: u32) -> Result<()> {
+        let mut wait = rdmafd_wait_sent {
+            end,
+            flags,
+            reserved: 0,
+        };
+        // SAFETY: the request takes this structure, which holds no pointer.
+        unsafe { self.call(RDMAFD_IOC_WAIT_SENT, &mut wait) }.map(drop)
+    }
+
+    /// A new descriptor for the adopted socket.
+    pub fn socket(self) -> Result<OwnedFd> {
+        let fd = self.by_value(RDMAFD_IOC_SOCKET, 0)?;
+        // SAFETY: the request returns a new descriptor.
+        Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+    }
+
+    /// As setsockopt(2), on the adopted socket.
+    ///
+    /// # Safety
+    ///
+    /// As for that call.
+    pub unsafe fn setsockopt(
+        self,
+        level: c_int,
+        name: c_int,
+        value: *const c_void,
+        length: libc::socklen_t,
+    ) -> Result<()> {
+        let mut option = rdmafd_sockopt {
+            level,
+            name,
+            value: value as usize as u64,
+            length: length.into(),
+        };
+        // SAFETY: the request takes this structure, and the caller vouches for its pointer.
+        unsafe { self.call(RDMAFD_IOC_SETSOCKOPT, &mut option) }.map(drop)
+    }
+
+    /// As getsockopt(2), on the adopted socket.
+    ///
+    /// # Safety
+    ///
+    /// As for that call.
+    pub unsafe fn getsockopt(
+        self,
+        level: c_int,
+        name: c_int,
+        value: *mut c_void,
+        length: *mut libc::socklen_t,
+    ) -> Result<()> {
+        let mut option = rdmafd_sockopt {
+            level,
+            name,
+            value: value as usize as u64,
+            length: length as usize as u64,
+        };
+        // SAFETY: the request takes this structure, and the caller vouches for its pointers.
+        unsafe { self.call(RDMAFD_IOC_GETSOCKOPT, &mut option) }.map(drop)
+    }
+
+    /// A request that writes to nothing but its `T`, which comes back.
+    fn plain<T>(self, request: u32, mut argument: T) -> Result<T> {
+        // SAFETY: this private method's callers pass the integers that the request takes.
+        unsafe { self.call(request, &mut argument) }?;
+        Ok(argument)
+    }
+
+    /// A request whose argument is no pointer.
+    fn by_value(self, request: u32, value: u32) -> Result<usize> {
+        // SAFETY: this private method's callers pass requests that touch no memory.
+        unsafe { syscall::ioctl(self.fd, request, value as usize) }
+    }
+
+    /// # Safety
+    ///
+    /// `request` must take a `T`, and any pointer in it must be valid for the call.
+    unsafe fn call<T>(self, request: u32, argument: &mut T) -> Result<usize> {
+        // SAFETY: by this function's contract.
+        unsafe { syscall::ioctl(self.fd, request, &raw mut *argument as usize) }
+    }
+}
+
+impl AsRawFd for Endpoint<'_> {
+    #[inline]
+    fn as_raw_fd(&self) -> RawFd {
+        self.fd
+    }
+}
+
+fn known(address: rdmafd_address) -> Result<SocketAddr> {
+    address.get().ok_or(Errno(libc::EAFNOSUPPORT))
+}
+
+/// Rounds up, so that a short time does not become the 0 that means "for ever".
+pub(crate) fn microseconds(time: Duration) -> u64 {
+    time.as_nanos()
+        .div_ceil(1000)
+        .try_into()
+        .unwrap_or(u64::MAX)
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The process's fast paths, by descriptor number, in memory that `fork` wipes.
+
+use std::os::fd::RawFd;
+use std::ptr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+use super::{FastPath, Side};
+use crate::syscall::Mapping;
+
+type Chunk = [FastPath; 1024];
+
+/// Chunks are mapped on first use and never unmapped. A child inherits them, zeroed.
+static CHUNKS: [AtomicPtr<Chunk>; 4096] = [const { AtomicPtr::new(ptr::null_mut()) }; 4096];
+
+/// Stands in where there is no chunk. Its locks are never free, so it only uses the kernel path.
+static KERNEL_ONLY: FastPath = FastPath::with([locked(), locked()]);
+
+const fn locked() -> Side {
+    let mut side = Side::new();
+    side.locked = AtomicBool::new(true);
+    side
+}
+
+impl FastPath {
+    /// The fast path of a descriptor of this process. After `fork`, the child's is a fresh one.
+    ///
+    /// This is async-signal-safe, and makes system calls only for the first of 1,024 neighbours.
+    #[inline]
+    pub fn of(fd: RawFd) -> &'static Self {
+        const LENGTH: usize = size_of::<Chunk>() / size_of::<FastPath>();
+        let Some(entry) = CHUNKS.get(fd as usize / LENGTH) else {
+            return &KERNEL_ONLY;
+        };
+        let mut chunk = entry.load(Acquire);
+        if chunk.is_null() {
+            chunk = populate(entry);
+        }
+        // SAFETY: a chunk is mapped for ever, and starts as zeros, which are valid.
+        unsafe { chunk.as_ref() }.map_or(&KERNEL_ONLY, |chunk| &chunk[fd as usize % LENGTH])
+    }
+}
+
+#[cold]
+fn populate(entry: &AtomicPtr<Chunk>) -> *mut Chunk {
+    if let Ok(mapping) = Mapping::anonymous(size_of::<Chunk>(), libc::MAP_PRIVATE) {
+        let (null, chunk) = (ptr::null_mut(), mapping.start.cast());
+        // SAFETY: zeros are a valid chunk, and a mapping that was not published has no user.
+        unsafe {
+            if mapping.wipe_on_fork().is_err()
+                || entry
+                    .compare_exchange(null, chunk, AcqRel, Acquire)
+                    .is_err()
+            {
+                mapping.unmap();
+            }
+        }
+    }
+    entry.load(Acquire)
+}

@@ -1,0 +1,315 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A send or a receive that takes several steps, with the results that TCP gives.
+
+use std::ffi::{c_int, c_void};
+use std::mem::{self, MaybeUninit};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use libc::{MSG_DONTWAIT, MSG_EOR, MSG_MORE, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL};
+
+use super::lane::Kick;
+use super::parts::Parts;
+use super::{FastPath, Urge};
+use crate::error::Result;
+use crate::sys::{self, rdmafd_io, rdmafd_wait};
+use crate::Direction::{self, Receive, Send};
+use crate::{syscall, Endpoint, Opt, Wait};
+
+/// A send of up to this many bytes is all or nothing.
+pub(super) const ATOMIC: usize = 4096;
+/// A long send commits this much at a time, so that the device works while it copies.
+pub(super) const BATCH: usize = 64 << 10;
+
+/// The flags that the fast path honours; any other sends the call to the kernel.
+///
+/// `MSG_MORE` needs nothing, since bytes written during a send leave together anyway.
+pub(super) const fn known_flags(direction: Direction) -> c_int {
+    match direction {
+        Send => MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR,
+        Receive => MSG_DONTWAIT | MSG_NOSIGNAL | MSG_PEEK | MSG_WAITALL,
+    }
+}
+
+/// The bytes are committed whatever the kernel answers; a failure shows in the next call.
+pub(super) fn kick(endpoint: Endpoint<'_>, kick: Kick) {
+    if kick == Kick::Needed {
+        let _ = endpoint.kick();
+    }
+}
+
+/// How far a [`Transfer`] has got.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub enum Progress {
+    /// It has ended, with this result.
+    Done(Result<usize>),
+    /// Make this ioctl on the endpoint, and give its result to [`Transfer::resume`]. It may sleep.
+    Blocked {
+        /// The ioctl's number.
+        request: u32,
+        /// Its argument, which is inside the transfer: do not move that meanwhile.
+        argument: *mut c_void,
+    },
+}
+
+/// A send or a receive under way, which leaves every sleep to its caller.
+///
+/// While it is [blocked](Progress::Blocked) it holds no lock, and it has no destructor, so it can be
+/// abandoned there: a C caller's thread may be cancelled, or jump out of a signal handler.
+/// [`FastPath::begin`] makes one.
+pub struct Transfer<'a> {
+    path: &'a FastPath,
+    endpoint: Endpoint<'a>,
+    direction: Direction,
+    /// Valid for `direction`.
+    parts: Parts<'a>,
+    flags: c_int,
+    done: usize,
+    patience: Patience,
+    pending: Pending,
+}
+
+enum Pending {
+    Nothing,
+    Wait(rdmafd_wait),
+    /// With the number of bytes that it asks for.
+    Io(rdmafd_io, usize),
+}
+
+enum Step {
+    Moved(Kick),
+    Peeked,
+    Blocked { holder: u64 },
+    Kernel,
+}
+
+/// A timeout covers a whole call, but the kernel starts it afresh for each wait.
+#[derive(Clone, Copy)]
+enum Patience {
+    Unused,
+    /// Most calls wait once at most, and need not ask what the timeout is.
+    WaitedOnce,
+    Endless,
+    Until(Duration),
+}
+
+impl<'a> Transfer<'a> {
+    #[inline]
+    pub(super) fn new(
+        path: &'a FastPath,
+        endpoint: Endpoint<'a>,
+        direction: Direction,
+        flags: c_int,
+        done: usize,
+    ) -> Self {
+        Self {
+            path,
+            endpoint,
+            direction,
+            parts: Parts::NONE,
+            flags,
+            done,
+            patience: Patience::Unused,
+            pending: Pending::Nothing,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `parts` must be valid for the transfer's direction.
+    pub(super) unsafe fn start(&mut self, parts: Parts<'a>) -> Progress {
+        self.parts = parts;
+        if self.flags & !known_flags(self.direction) != 0 {
+            return self.on_kernel_path();
+        }
+        self.on_fast_path(Urge::Lazy)
+    }
+
+    /// Leaves the whole call to the kernel.
+    pub(super) fn delegate(&mut self, io: rdmafd_io) -> Progress {
+        self.block(Pending::Io(io, 0))
+    }
+
+    /// Does the sleeping, until the transfer ends.
+    ///
+    /// # Safety
+    ///
+    /// `progress` must be the latest of the transfer in `slot`, whose memory must still be valid.
+    pub(super) unsafe fn finish(
+        slot: &mut MaybeUninit<Self>,
+        mut progress: Progress,
+    ) -> Result<usize> {
+        loop {
+            match progress {
+                Progress::Done(result) => return result,
+                // SAFETY: a blocked transfer is initialised, and its ioctl names only that memory.
+                Progress::Blocked { request, .. } => unsafe {
+                    let this = slot.assume_init_mut();
+                    let argument = this.argument() as usize;
+                    progress =
+                        this.resume(syscall::ioctl(this.endpoint.as_raw_fd(), request, argument));
+                },
+            }
+        }
+    }
+
+    /// Goes on, given the result of the ioctl that [`Progress::Blocked`] asked for.
+    pub fn resume(&mut self, result: Result<usize>) -> Progress {
+        let value = match result {
+            Err(errno) if self.done == 0 => return Progress::Done(Err(errno)),
+            Err(_) => return self.stop(),
+            Ok(value) => value,
+        };
+        match mem::replace(&mut self.pending, Pending::Nothing) {
+            Pending::Nothing => self.stop(),
+            Pending::Wait(_) => match Wait::from_raw(value) {
+                Wait::Ready => self.on_fast_path(Urge::Lazy),
+                Wait::Resized => self.on_fast_path(Urge::Resized),
+                // The error, or the end of the stream, is for the next call.
+                Wait::Ended if self.done > 0 => self.stop(),
+                Wait::Ended | Wait::Revoked => self.on_kernel_path(),
+            },
+            Pending::Io(_, asked) => {
+                self.done = self.done.saturating_add(value);
+                self.parts.skip(value);
+                if value < asked || self.parts.remaining() == 0 {
+                    return self.stop();
+                }
+                self.on_kernel_path()
+            }
+        }
+    }
+
+    fn stop(&self) -> Progress {
+        Progress::Done(Ok(self.done))
+    }
+
+    fn block(&mut self, pending: Pending) -> Progress {
+        let request = match pending {
+            Pending::Wait(_) => sys::RDMAFD_IOC_WAIT,
+            _ => self.direction.request(),
+        };
+        self.pending = pending;
+        Progress::Blocked {
+            request,
+            argument: self.argument(),
+        }
+    }
+
+    fn argument(&mut self) -> *mut c_void {
+        match &mut self.pending {
+            Pending::Nothing => std::ptr::null_mut(),
+            Pending::Wait(wait) => (&raw mut *wait).cast(),
+            Pending::Io(io, _) => (&raw mut *io).cast(),
+        }
+    }
+
+    fn on_fast_path(&mut self, mut urge: Urge) -> Progress {
+        loop {
+            match self.step(mem::replace(&mut urge, Urge::Lazy)) {
+                Step::Moved(owed) => {
+                    kick(self.endpoint, owed);
+                    // A kick may bring bytes that had arrived beyond the limit, in a new ring. A
+                    // read must not be short then, or an edge-triggered reader would hang.
+                    if self.parts.remaining() == 0 || (self.may_stop() && owed == Kick::Needless) {
+                        return self.stop();
+                    }
+                }
+                Step::Peeked => return self.stop(),
+                Step::Blocked { .. } if self.may_stop() => return self.stop(),
+                Step::Blocked { holder } => return self.wait(holder),
+                Step::Kernel => return self.on_kernel_path(),
+            }
+        }
+    }
+
+    /// Whether the call has enough not to wait for more.
+    fn may_stop(&self) -> bool {
+        self.direction == Receive && self.done > 0 && self.flags & MSG_WAITALL == 0
+    }
+
+    /// Moves what it can without sleeping. This is the only part that holds the lock.
+    fn step(&mut self, urge: Urge) -> Step {
+        let Some(mut guard) = self.path.try_lock(self.direction) else {
+            return Step::Kernel;
+        };
+        let Some(available) = guard.available(self.endpoint, urge) else {
+            return Step::Kernel;
+        };
+        let wanted = self.parts.remaining();
+        let length = match self.direction {
+            Send if self.done == 0 && wanted <= ATOMIC && available < wanted => 0,
+            Send => wanted.min(available).min(BATCH),
+            Receive => wanted.min(available),
+        };
+        if length == 0 {
+            return Step::Blocked {
+                holder: guard.holder().id,
+            };
+        }
+        let Some(ring) = guard.ring() else {
+            return Step::Kernel;
+        };
+        let peek = self.flags & MSG_PEEK != 0;
+        // A peek cannot move on to the next ring, nor wait for more than one byte.
+        if peek && length < wanted && (self.flags & MSG_WAITALL != 0 || ring.would_kick(length)) {
+            return Step::Kernel;
+        }
+        // SAFETY: that many bytes are available, in the ring of this call's direction.
+        let rest = unsafe { self.parts.copy(ring, self.direction, length) };
+        let step = if peek {
+            ring.confirm().map(|()| Step::Peeked)
+        } else {
+            guard.advance(length).map(Step::Moved)
+        };
+        if step.is_ok() {
+            self.parts = rest;
+            self.done += length;
+        }
+        step.unwrap_or(Step::Kernel)
+    }
+
+    fn wait(&mut self, holder: u64) -> Progress {
+        let mut flags = 0;
+        if self.flags & MSG_DONTWAIT != 0 || self.is_out_of_patience() {
+            flags |= sys::RDMAFD_WAIT_DONTWAIT;
+        }
+        if self.done > 0 {
+            flags |= sys::RDMAFD_WAIT_PARTIAL;
+        }
+        let wait = rdmafd_wait::new(holder, self.direction, flags, self.parts.remaining());
+        self.block(Pending::Wait(wait))
+    }
+
+    fn is_out_of_patience(&mut self) -> bool {
+        self.patience = match self.patience {
+            Patience::Unused => Patience::WaitedOnce,
+            Patience::WaitedOnce => match self.endpoint.option(match self.direction {
+                Send => Opt::SendTimeout,
+                Receive => Opt::ReceiveTimeout,
+            }) {
+                Ok(0) | Err(_) => Patience::Endless,
+                Ok(time) => {
+                    Patience::Until(syscall::now().saturating_add(Duration::from_micros(time)))
+                }
+            },
+            Patience::Endless => Patience::Endless,
+            Patience::Until(deadline) => return syscall::now() >= deadline,
+        };
+        false
+    }
+
+    fn on_kernel_path(&mut self) -> Progress {
+        let mut msg_flags = self.flags;
+        if self.may_stop() {
+            msg_flags |= MSG_DONTWAIT;
+        }
+        if self.done > 0 && self.direction == Send {
+            msg_flags |= MSG_NOSIGNAL;
+        }
+        let (io, asked) = self.parts.for_kernel(msg_flags, 0);
+        self.block(Pending::Io(io, asked))
+    }
+}

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The passive end.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+use std::{io, iter};
+
+use crate::{sys, Endpoint, Errno, Options, Status, Stream, Token};
+
+/// Takes RDMA connections, as [`std::net::TcpListener`] takes TCP ones.
+#[derive(Debug)]
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    /// Listens on the first of `addresses` that works. [`Options`] has other settings.
+    pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<Self> {
+        Options::new().bind(addresses)
+    }
+
+    /// Waits for a connection, and returns it with the client's address.
+    pub fn accept(&self) -> io::Result<(Stream, SocketAddr)> {
+        self.accept_with(0)
+    }
+
+    pub(crate) fn accept_with(&self, flags: u32) -> io::Result<(Stream, SocketAddr)> {
+        loop {
+            match self.endpoint().accept(flags | sys::RDMAFD_CLOEXEC) {
+                Ok(accepted) if accepted.is_tcp => {
+                    return Err(Errno(libc::ECONNABORTED).advise(
+                        "a TCP client is no `Stream`; accept on this listener with `Endpoint`",
+                    ));
+                }
+                Ok(accepted) => return Ok((accepted.fd.into(), accepted.peer)),
+                Err(Errno(libc::EINTR)) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+
+    /// Accepts connections for ever.
+    pub fn incoming(&self) -> impl Iterator<Item = io::Result<Stream>> + '_ {
+        iter::repeat_with(|| Ok(self.accept()?.0))
+    }
+
+    /// The address that it listens on.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        Ok(self.endpoint().local_addr()?)
+    }
+
+    /// Another descriptor for the same listener.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    /// Makes `accept` give [`io::ErrorKind::WouldBlock`] in place of waiting.
+    pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
+        Ok(self.endpoint().set_nonblocking(nonblocking)?)
+    }
+
+    /// Gets and clears the pending error.
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        Ok(self.endpoint().take_error()?.map(Into::into))
+    }
+
+    /// Makes a token with which another process of this user can take the listener, for at most an
+    /// hour. Clients queue meanwhile. [`Endpoint::export`] can name another user.
+    pub fn export(&self, lifetime: Duration) -> io::Result<Token> {
+        Ok(self.endpoint().export(Some(lifetime), None)?)
+    }
+
+    /// Describes the listener.
+    pub fn status(&self) -> io::Result<Status> {
+        Ok(self.endpoint().status()?)
+    }
+
+    /// The calls that have no method here.
+    pub fn endpoint(&self) -> Endpoint<'_> {
+        Endpoint::new(self.as_fd())
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Listener {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
+    }
+}
+
+impl From<Listener> for OwnedFd {
+    fn from(listener: Listener) -> Self {
+        listener.0
+    }
+}
+
+macro_rules! raw_fd_conversions {
+    ($name:ty) => {
+        impl AsRawFd for $name {
+            fn as_raw_fd(&self) -> RawFd {
+                self.as_fd().as_raw_fd()
+            }
+        }
+
+        impl FromRawFd for $name {
+            unsafe fn from_raw_fd(fd: RawFd) -> Self {
+                // SAFETY: the caller gives up the descriptor.
+                unsafe { OwnedFd::from_raw_fd(fd) }.into()
+            }
+        }
+
+        impl IntoRawFd for $name {
+            fn into_raw_fd(self) -> RawFd {
+                OwnedFd::from(self).into_raw_fd()
+            }
+        }
+    };
+}
+
+raw_fd_conversions!(Listener);
+raw_fd_conversions!(Stream);

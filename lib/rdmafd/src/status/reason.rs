@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A failure, in words.
+
+use std::fmt;
+
+use super::{Failure, Status};
+use crate::sys::rdmafd_status;
+
+/// Why RDMA ended, or was not used. `Display` gives a clause, without allocating.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reason {
+    failure: Failure,
+    code: u32,
+    detail: i32,
+}
+
+/// `enum rdma_cm_event_type`
+const CM_EVENTS: [&str; 16] = [
+    "ADDR_RESOLVED",
+    "ADDR_ERROR",
+    "ROUTE_RESOLVED",
+    "ROUTE_ERROR",
+    "CONNECT_REQUEST",
+    "CONNECT_RESPONSE",
+    "CONNECT_ERROR",
+    "UNREACHABLE",
+    "REJECTED",
+    "ESTABLISHED",
+    "DISCONNECTED",
+    "DEVICE_REMOVAL",
+    "MULTICAST_JOIN",
+    "MULTICAST_ERROR",
+    "ADDR_CHANGE",
+    "TIMEWAIT_EXIT",
+];
+
+/// `enum ib_wc_status`
+const COMPLETIONS: [&str; 22] = [
+    "SUCCESS",
+    "LOC_LEN_ERR",
+    "LOC_QP_OP_ERR",
+    "LOC_EEC_OP_ERR",
+    "LOC_PROT_ERR",
+    "WR_FLUSH_ERR",
+    "MW_BIND_ERR",
+    "BAD_RESP_ERR",
+    "LOC_ACCESS_ERR",
+    "REM_INV_REQ_ERR",
+    "REM_ACCESS_ERR",
+    "REM_OP_ERR",
+    "RETRY_EXC_ERR",
+    "RNR_RETRY_EXC_ERR",
+    "LOC_RDD_VIOL_ERR",
+    "REM_INV_RD_REQ_ERR",
+    "REM_ABORT_ERR",
+    "INV_EECN_ERR",
+    "INV_EEC_STATE_ERR",
+    "FATAL_ERR",
+    "RESP_TIMEOUT_ERR",
+    "GENERAL_ERR",
+];
+
+/// The reasons in `docs/protocol.md`.
+const REJECTIONS: [&str; 6] = [
+    "no reason given",
+    "the hello is malformed",
+    "no common protocol version",
+    "its backlog is full",
+    "this address is not allowed",
+    "it is out of resources",
+];
+
+impl Reason {
+    /// The name of the rdma_cm event, the completion status or the peer's refusal, if it is known.
+    pub fn code_name(&self) -> Option<&'static str> {
+        let names: &[_] = match self.failure {
+            Failure::CmEvent => &CM_EVENTS,
+            Failure::Completion => &COMPLETIONS,
+            Failure::Rejected => &REJECTIONS,
+            _ => &[],
+        };
+        names.get(self.code as usize).copied()
+    }
+}
+
+impl Status {
+    /// Its [`Failure`], code and detail, to show to a person.
+    pub fn reason(&self) -> Reason {
+        Reason {
+            failure: self.failure,
+            code: self.failure_code,
+            detail: self.failure_detail,
+        }
+    }
+}
+
+impl From<&rdmafd_status> for Reason {
+    fn from(raw: &rdmafd_status) -> Self {
+        Self {
+            failure: Failure::from_raw(raw.failure),
+            code: raw.failure_code,
+            detail: raw.failure_detail,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (code, detail) = (self.code, self.detail);
+        let known = self.code_name();
+        let name: &dyn fmt::Display = match &known {
+            Some(name) => name,
+            None => &code,
+        };
+        match self.failure {
+            Failure::None => f.write_str("nothing failed"),
+            Failure::CmEvent => write!(f, "rdma_cm event {name}, status {detail}"),
+            Failure::Completion => write!(f, "completion status {name}"),
+            Failure::Protocol => f.write_str("the peer broke the protocol"),
+            Failure::PeerReset => f.write_str("the peer reset the connection"),
+            Failure::Timeout => f.write_str("the peer did not answer in time"),
+            Failure::Local => write!(f, "a call in this kernel failed with errno {code}"),
+            Failure::Rejected => write!(f, "the peer refused: {name}"),
+            Failure::NoDevice => f.write_str("no RDMA device has the address or the route"),
+            Failure::Loopback => f.write_str("RDMA cannot serve a loopback address"),
+            Failure::Remembered => f.write_str("the peer did not answer over RDMA a moment ago"),
+            Failure::Disabled => f.write_str("an option rules RDMA out"),
+            Failure::ControlPage => f.write_str("a process corrupted its control page"),
+            Failure::Other(kind) => write!(f, "failure {kind}, code {code}"),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Ranges of addresses.
+
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+use std::{fmt, io};
+
+use crate::sys::rdmafd_subnet;
+
+/// A range of addresses, written as `192.0.2.0/24`, `2001:db8::/32` or `192.0.2.7`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subnet {
+    /// An address in the range.
+    pub address: IpAddr,
+    /// How many leading bits must match.
+    pub prefix: u8,
+}
+
+impl Subnet {
+    /// Whether `address` is in the range. An IPv4-mapped address counts as the IPv4 one.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let matching = match (self.address, address.to_canonical()) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        matching >= self.prefix.into()
+    }
+
+    pub(crate) fn to_raw(self) -> rdmafd_subnet {
+        rdmafd_subnet {
+            address: SocketAddr::new(self.address, 0).into(),
+            prefix: self.prefix.into(),
+            reserved: 0,
+        }
+    }
+}
+
+impl FromStr for Subnet {
+    type Err = io::Error;
+
+    fn from_str(text: &str) -> io::Result<Self> {
+        let parse = || {
+            let (address, prefix) = text
+                .split_once('/')
+                .map_or((text, None), |(a, p)| (a, Some(p)));
+            let address: IpAddr = address.parse().ok()?;
+            let bits = if address.is_ipv4() { 32 } else { 128 };
+            let prefix = prefix.map_or(Ok(bits), str::parse).ok()?;
+            (prefix <= bits).then_some(Self { address, prefix })
+        };
+        parse().ok_or_else(|| {
+            let examples = "192.0.2.0/24, 2001:db8::/32 or 192.0.2.7";
+            let message = format!("'{text}' is not a subnet, such as {examples}");
+            io::Error::new(io::ErrorKind::InvalidInput, message)
+        })
+    }
+}
+
+impl fmt::Display for Subnet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.address, self.prefix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn contains_what_its_text_says() {
+        for (subnet, inside, outside) in [
+            ("192.0.2.0/25", "192.0.2.127", "192.0.2.128"),
+            ("192.0.2.7", "::ffff:192.0.2.7", "192.0.2.6"),
+            ("0.0.0.0/0", "203.0.113.1", "2001:db8::1"),
+            ("2001:db8::/32", "2001:db8:ffff::1", "2001:db9::1"),
+        ] {
+            let subnet: Subnet = subnet.parse().unwrap();
+            assert!(subnet.contains(inside.parse().unwrap()), "{subnet}");
+            assert!(!subnet.contains(outside.parse().unwrap()), "{subnet}");
+        }
+        for bad in ["", "192.0.2.0/33", "192.0.2.0/", "::/129", "example/8"] {
+            assert!(bad.parse::<Subnet>().is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! System calls that bypass the C library's wrappers, which a preloaded library may replace.
+//!
+//! Each is async-signal-safe, and leaves `errno` as it was.
+
+use std::ffi::{c_int, c_long, CStr};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::ptr;
+use std::time::Duration;
+
+use crate::error::{Errno, Result};
+
+/// # Safety
+///
+/// The arguments must be valid for the system call.
+unsafe fn call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> Result<usize> {
+    // SAFETY: the caller vouches for the arguments, and every thread has an `errno`.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        match libc::syscall(number, a, b, c, d, e, f) {
+            -1 => Err(Errno(errno.replace(saved))),
+            value => Ok(value as usize),
+        }
+    }
+}
+
+/// # Safety
+///
+/// `argument` must be what `request` takes, and the memory it names valid for the call.
+pub(crate) unsafe fn ioctl(fd: RawFd, request: u32, argument: usize) -> Result<usize> {
+    let arguments = [fd as usize, request as usize, argument, 0, 0, 0];
+    // SAFETY: by this function's contract.
+    unsafe { call(libc::SYS_ioctl, arguments) }
+}
+
+pub(crate) fn open(path: &CStr, flags: c_int) -> Result<OwnedFd> {
+    let (directory, path) = (libc::AT_FDCWD as usize, path.as_ptr() as usize);
+    // SAFETY: the path is a C string, and the new descriptor has no other owner.
+    unsafe {
+        call(libc::SYS_openat, [directory, path, flags as usize, 0, 0, 0])
+            .map(|fd| OwnedFd::from_raw_fd(fd as RawFd))
+    }
+}
+
+pub(crate) fn is_nonblocking(fd: RawFd) -> Result<bool> {
+    let arguments = [fd as usize, libc::F_GETFL as usize, 0, 0, 0, 0];
+    // SAFETY: `F_GETFL` touches no memory.
+    let flags = unsafe { call(libc::SYS_fcntl, arguments) }?;
+    Ok(flags as c_int & libc::O_NONBLOCK != 0)
+}
+
+/// Waits for one of `events`, a hang-up or an error, and returns whether any came in time.
+pub(crate) fn poll(fd: RawFd, events: i16, timeout: Option<Duration>) -> Result<bool> {
+    let mut entry = libc::pollfd {
+        fd,
+        events,
+        revents: 0,
+    };
+    let mut time: Option<[c_long; 2]> = timeout.map(|time| {
+        let seconds = time.as_secs().try_into().unwrap_or(c_long::MAX);
+        [seconds, time.subsec_nanos() as c_long]
+    });
+    let time = time.as_mut().map_or(0, |time| time.as_mut_ptr() as usize);
+    // SAFETY: the entry and the time, which has the layout that this call takes, outlive it.
+    unsafe { call(libc::SYS_ppoll, [&raw mut entry as usize, 1, time, 0, 0, 0]) }.map(|n| n != 0)
+}
+
+/// The monotonic clock.
+pub(crate) fn now() -> Duration {
+    let mut time: [c_long; 2] = [0; 2];
+    let arguments = [
+        libc::CLOCK_MONOTONIC as usize,
+        &raw mut time as usize,
+        0,
+        0,
+        0,
+        0,
+    ];
+    // SAFETY: `time` has the layout that this call writes.
+    let _ = unsafe { call(libc::SYS_clock_gettime, arguments) };
+    Duration::from_secs(time[0] as u64).saturating_add(Duration::from_nanos(time[1] as u64))
+}
+
+/// A range from `mmap`, or none if all zero. It has no destructor, so that `fork` can wipe it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mapping {
+    pub(crate) start: *mut u8,
+    pub(crate) length: usize,
+}
+
+impl Mapping {
+    pub(crate) const NONE: Self = Self {
+        start: ptr::null_mut(),
+        length: 0,
+    };
+
+    pub(crate) fn of_file(fd: RawFd, offset: u64, length: usize, access: c_int) -> Result<Self> {
+        Self::new(fd, offset, length, access, libc::MAP_SHARED)
+    }
+
+    /// Zeroed memory; `sharing` is `MAP_SHARED` or `MAP_PRIVATE`.
+    pub(crate) fn anonymous(length: usize, sharing: c_int) -> Result<Self> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        Self::new(-1, 0, length, access, sharing | libc::MAP_ANONYMOUS)
+    }
+
+    fn new(fd: RawFd, offset: u64, length: usize, access: c_int, flags: c_int) -> Result<Self> {
+        #[cfg(target_pointer_width = "64")]
+        let (number, offset) = (libc::SYS_mmap, offset);
+        #[cfg(target_pointer_width = "32")]
+        let (number, offset) = (libc::SYS_mmap2, offset / 4096);
+        let offset = offset.try_into().map_err(|_| Errno(libc::EOVERFLOW))?;
+        let arguments = [
+            0,
+            length,
+            access as usize,
+            flags as usize,
+            fd as usize,
+            offset,
+        ];
+        // SAFETY: without `MAP_FIXED`, no existing memory is affected.
+        let start = unsafe { call(number, arguments) }? as *mut u8;
+        Ok(Self { start, length })
+    }
+
+    /// # Safety
+    ///
+    /// The range must be mapped, and all zero a valid state for its contents.
+    pub(crate) unsafe fn wipe_on_fork(self) -> Result<()> {
+        let advice = libc::MADV_WIPEONFORK as usize;
+        // SAFETY: by this function's contract.
+        unsafe {
+            call(
+                libc::SYS_madvise,
+                [self.start as usize, self.length, advice, 0, 0, 0],
+            )
+        }
+        .map(drop)
+    }
+
+    /// # Safety
+    ///
+    /// Nothing may use the range afterwards.
+    pub(crate) unsafe fn unmap(self) {
+        if !self.start.is_null() {
+            let start = self.start as usize;
+            // SAFETY: by this function's contract.
+            let _ = unsafe { call(libc::SYS_munmap, [start, self.length, 0, 0, 0, 0]) };
+        }
+    }
+}
