@@ -128,7 +128,7 @@ impl<'fd> Endpoint<'fd> {
 
     /// Limits the peers that a listener takes over RDMA. An empty list allows all.
     pub fn allow(self, subnets: &[Subnet]) -> Result<()> {
-        let subnets: Vec<_> = subnets.iter().copied().map(Subnet::to_raw).collect();
+        let subnets: Vec<_> = subnets.iter().copied().map(rdmafd_subnet::from).collect();
         let mut allow = rdmafd_allow {
             subnets: subnets.as_ptr() as u64,
             count: subnets.len().try_into().unwrap_or(u32::MAX),

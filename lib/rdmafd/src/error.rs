@@ -72,7 +72,8 @@ impl Errno {
         }
     }
 
-    pub(crate) fn explain_token(self) -> io::Error {
+    /// Says what to do about an error from importing or revoking a token.
+    pub fn explain_token(self) -> io::Error {
         match self.0 {
             libc::ENOKEY => self.advise(
                 "the token is wrong, spent, expired, or for another user or network namespace; \
@@ -83,7 +84,8 @@ impl Errno {
         }
     }
 
-    pub(crate) fn advise(self, advice: impl Into<String>) -> io::Error {
+    /// An error with this number and its kind, whose text is `advice`.
+    pub fn advise(self, advice: impl Into<String>) -> io::Error {
         let advised = Advised {
             errno: self,
             advice: advice.into(),

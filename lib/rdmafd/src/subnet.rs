@@ -27,11 +27,13 @@ impl Subnet {
         };
         matching >= self.prefix.into()
     }
+}
 
-    pub(crate) fn to_raw(self) -> rdmafd_subnet {
-        rdmafd_subnet {
-            address: SocketAddr::new(self.address, 0).into(),
-            prefix: self.prefix.into(),
+impl From<Subnet> for rdmafd_subnet {
+    fn from(subnet: Subnet) -> Self {
+        Self {
+            address: SocketAddr::new(subnet.address, 0).into(),
+            prefix: subnet.prefix.into(),
             reserved: 0,
         }
     }

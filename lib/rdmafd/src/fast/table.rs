@@ -25,6 +25,11 @@ const fn locked() -> Side {
 }
 
 impl FastPath {
+    /// One that never leaves the kernel path, and so suits any descriptor; for a child of `vfork`.
+    pub fn kernel_only() -> &'static Self {
+        &KERNEL_ONLY
+    }
+
     /// The fast path of a descriptor of this process. After `fork`, the child's is a fresh one.
     ///
     /// This is async-signal-safe, and makes system calls only for the first of 1,024 neighbours.

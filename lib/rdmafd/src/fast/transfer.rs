@@ -144,15 +144,25 @@ impl<'a> Transfer<'a> {
         loop {
             match progress {
                 Progress::Done(result) => return result,
-                // SAFETY: a blocked transfer is initialised, and its ioctl names only that memory.
-                Progress::Blocked { request, .. } => unsafe {
+                // SAFETY: a blocked transfer is initialised.
+                Progress::Blocked { .. } => unsafe {
                     let this = slot.assume_init_mut();
-                    let argument = this.argument() as usize;
-                    progress =
-                        this.resume(syscall::ioctl(this.endpoint.as_raw_fd(), request, argument));
+                    let result = this.sleep();
+                    progress = this.resume(result);
                 },
             }
         }
+    }
+
+    /// Makes the ioctl that [`Progress::Blocked`] asked for.
+    ///
+    /// # Safety
+    ///
+    /// The memory that the transfer began with must still be valid.
+    pub unsafe fn sleep(&mut self) -> Result<usize> {
+        let (fd, request) = (self.endpoint.as_raw_fd(), self.request());
+        // SAFETY: the argument is the request's, and names only that memory.
+        unsafe { syscall::ioctl(fd, request, self.argument() as usize) }
     }
 
     /// Goes on, given the result of the ioctl that [`Progress::Blocked`] asked for.
@@ -187,14 +197,17 @@ impl<'a> Transfer<'a> {
     }
 
     fn block(&mut self, pending: Pending) -> Progress {
-        let request = match pending {
-            Pending::Wait(_) => sys::RDMAFD_IOC_WAIT,
-            _ => self.direction.request(),
-        };
         self.pending = pending;
         Progress::Blocked {
-            request,
+            request: self.request(),
             argument: self.argument(),
+        }
+    }
+
+    fn request(&self) -> u32 {
+        match self.pending {
+            Pending::Wait(_) => sys::RDMAFD_IOC_WAIT,
+            _ => self.direction.request(),
         }
     }
 
