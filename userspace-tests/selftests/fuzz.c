@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* Seeded mutations of ioctl arguments and of tokens, as an ordinary user. */
+#include "support/harness.h"
+#include "support/holder.h"
+#include "support/ioctls.h"
+
+#define ARENA (64 * KIB)
+
+FIXTURE(fuzz) {
+	/* Root's, and no part of the fuzzing. */
+	struct pair bystander;
+};
+
+FIXTURE_SETUP(fuzz)
+{
+	self->bystander = pair_open(RDMA, 0);
+	become(CAROL);
+}
+
+FIXTURE_TEARDOWN(fuzz)
+{
+	if (_metadata->exit_code)
+		return;
+	converse(&self->bystander);
+	AWAIT(!module_info().memory_used && !module_info().pinned);
+}
+
+enum { LISTENER, NEAR, FAR, FRESH, COUNT };
+
+/* An endpoint in each state, and what valid calls on them need. */
+struct subjects {
+	int fds[COUNT];
+	struct rdmafd_address address;
+	uint64_t holder;
+	uint32_t handle;
+	struct rdmafd_export export;
+	/* All that a pointer argument can reach: it ends at a page with no access. */
+	uint8_t *arena;
+};
+
+union argument {
+	struct rdmafd_create create;
+	struct rdmafd_token token;
+	struct rdmafd_list list;
+	struct rdmafd_address address;
+	struct rdmafd_allow allow;
+	struct rdmafd_option option;
+	struct rdmafd_io io;
+	struct rdmafd_export export;
+	struct rdmafd_attach attach;
+	struct rdmafd_lease lease;
+	struct rdmafd_buffer buffer;
+	struct rdmafd_send_buffer send;
+	uint32_t words[256];
+};
+
+static void subjects_open(struct subjects *s)
+{
+	struct rdmafd_buffer buffer = { .address = user_pointer(s->arena), .length = 8192 };
+	struct rdmafd_attach attach = {};
+
+	s->fds[LISTENER] = listener_open(RDMA, AF_INET);
+	s->address = ep_local(s->fds[LISTENER]);
+	s->fds[FAR] = dial_here(s->fds[LISTENER]);
+	s->fds[NEAR] = attach.fd = TRY(ep_accept(s->fds[LISTENER], 0, NULL));
+	s->fds[FRESH] = TRY(ep_create(RDMA, random_below(2) ? AF_INET : AF_INET6, 0));
+	s->export = ep_export(s->fds[FAR], RDMAFD_UNSET, 0);
+	TRY(ioctl(attach.fd, RDMAFD_IOC_ATTACH, &attach));
+	TRY(ioctl(attach.fd, RDMAFD_IOC_REGISTER, &buffer));
+	s->holder = attach.holder;
+	s->handle = buffer.handle;
+	for (int i = 0; i < COUNT; i++)
+		set_nonblocking(s->fds[i], true);
+}
+
+static void subjects_close(struct subjects *s)
+{
+	token_call(RDMAFD_IOC_REVOKE, s->export.token, 0);
+	for (int i = 0; i < COUNT; i++)
+		close(s->fds[i]);
+}
+
+/* An argument that is valid, or nearly, so that a mutation gets past the first check. */
+static void plausible(const struct subjects *s, unsigned int command, int fd, union argument *a)
+{
+	uint64_t arena = user_pointer(s->arena);
+
+	switch (command) {
+	case RDMAFD_IOC_CREATE:
+		a->create.family = AF_INET;
+		break;
+	case RDMAFD_IOC_IMPORT:
+	case RDMAFD_IOC_REVOKE:
+		memcpy(a->token.token, s->export.token, RDMAFD_TOKEN_SIZE);
+		break;
+	case RDMAFD_IOC_LIST:
+		a->list = (struct rdmafd_list){ arena, 0, 4, sizeof(struct rdmafd_status), 0, 0 };
+		break;
+	case RDMAFD_IOC_BIND:
+	case RDMAFD_IOC_CONNECT:
+		a->address = s->address;
+		break;
+	case RDMAFD_IOC_ALLOW:
+		*(struct rdmafd_subnet *)s->arena = (struct rdmafd_subnet){
+			.address = with_port(s->address, 0),
+			.prefix = random_below(130),
+		};
+		a->allow = (struct rdmafd_allow){ .subnets = arena, .count = 1 };
+		break;
+	case RDMAFD_IOC_SET_OPTION:
+	case RDMAFD_IOC_GET_OPTION:
+		a->option = (struct rdmafd_option){ random_below(18), 0, random_size(4 * MIB) };
+		break;
+	case RDMAFD_IOC_SEND:
+	case RDMAFD_IOC_RECEIVE:
+		a->io = (struct rdmafd_io){ .data = arena, .length = random_size(ARENA) };
+		break;
+	case RDMAFD_IOC_EXPORT:
+		a->export.uid = RDMAFD_UNSET;
+		break;
+	case RDMAFD_IOC_ATTACH:
+		a->attach.fd = fd;
+		break;
+	case RDMAFD_IOC_LEASE:
+	case RDMAFD_IOC_WAIT:
+	case RDMAFD_IOC_CONSUME:
+		a->lease = (struct rdmafd_lease){ .holder = s->holder, .direction = random_below(2) };
+		break;
+	case RDMAFD_IOC_REGISTER:
+		a->buffer = (struct rdmafd_buffer){ .address = arena, .length = random_size(ARENA) };
+		break;
+	case RDMAFD_IOC_UNREGISTER:
+		a->buffer.handle = s->handle;
+		break;
+	case RDMAFD_IOC_SEND_BUFFER:
+		a->send = (struct rdmafd_send_buffer){ .handle = s->handle, .length = random_size(8192) };
+		break;
+	}
+}
+
+static uint32_t awkward_number(void)
+{
+	switch (random_below(5)) {
+	case 0:
+		return random_below(20);
+	case 1:
+		return -random_below(5);
+	case 2:
+		return (1U << random_below(32)) + random_below(3) - 1;
+	case 3:
+		return random_size(MIB);
+	default:
+		return random_bits();
+	}
+}
+
+static void mutate(const struct subjects *s, unsigned int command, union argument *a)
+{
+	uint64_t arena = user_pointer(s->arena);
+	uint64_t pointers[] = { 0, arena + 1, arena + ARENA - 7, arena + ARENA, -4096ULL, 1ULL << 63 };
+	bool has_pointer = a->io.data == arena;
+
+	for (int count = random_below(3); count; count--) {
+		size_t word = random_below(_IOC_SIZE(command) / 4);
+
+		if (has_pointer && word < 2) {
+			a->io.data = pointers[random_below(ARRAY_SIZE(pointers))];
+		} else if (random_below(4)) {
+			a->words[word] = awkward_number();
+		} else {
+			a->words[word & ~1] = a->words[word | 1] = UINT32_MAX;
+		}
+	}
+	/* Whatever else changed, a connection goes to this test's own listener or nowhere. */
+	if (command == RDMAFD_IOC_CONNECT) {
+		struct rdmafd_address own = a->address.family == AF_INET6 ? mapped(s->address) :
+									    s->address;
+
+		a->address.port = own.port;
+		memcpy(a->address.bytes, own.bytes, sizeof(own.bytes));
+	}
+}
+
+static bool is_documented(int error)
+{
+	static const int errors[] = {
+		E2BIG, EACCES, EADDRINUSE, EADDRNOTAVAIL, EAFNOSUPPORT, EAGAIN, EALREADY, EBADF,
+		EBUSY, ECONNABORTED, ECONNREFUSED, ECONNRESET, EFAULT, EINPROGRESS, EINTR, EINVAL,
+		EISCONN, ENOBUFS, ENODEV, ENOENT, ENOKEY, ENOMEM, ENOPROTOOPT, ENOSPC, ENOTCONN,
+		ENOTSOCK, ENOTTY, EOPNOTSUPP, EPIPE, ERANGE, ESTALE, ETIMEDOUT,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(errors); i++)
+		if (errors[i] == error)
+			return true;
+	return false;
+}
+
+static bool try_once(const struct subjects *s, const struct ioctl *call)
+{
+	unsigned int command = call->command, size = _IOC_SIZE(command);
+	int fd = is_for_the_device(command) ? device() : s->fds[random_below(COUNT)];
+	union argument argument = {};
+	int result;
+
+	if (size) {
+		plausible(s, command, fd, &argument);
+		mutate(s, command, &argument);
+		if (!random_below(20))
+			size = random_below(sizeof(argument));
+		result = ioctl(fd, with_size(command, size), &argument);
+	} else {
+		/* Most shutdowns fail, so that connections last. */
+		result = ioctl(fd, command, command == RDMAFD_IOC_KICK ? random_below(2) :
+									 awkward_number());
+	}
+	if (result < 0) {
+		if (!is_documented(errno))
+			FAIL("%s on descriptor %d: %m", call->name, fd);
+		return false;
+	}
+	if (command == RDMAFD_IOC_CREATE || command == RDMAFD_IOC_IMPORT || command == RDMAFD_IOC_ACCEPT)
+		close(result);
+	if (command == RDMAFD_IOC_EXPORT)
+		token_call(RDMAFD_IOC_REVOKE, argument.export.token, 0);
+	return true;
+}
+
+TEST_F(fuzz, ioctl_arguments)
+{
+	struct subjects subjects = { .arena = shared_memory(ARENA + 4096) };
+	unsigned int successes[ARRAY_SIZE(ioctls)] = {};
+
+	TRY(mprotect(subjects.arena + ARENA, 4096, PROT_NONE));
+	for (unsigned int round = rounds(60); round; round--) {
+		subjects_open(&subjects);
+		for (int i = 0; i < 1500; i++) {
+			size_t index = random_below(ARRAY_SIZE(ioctls));
+
+			successes[index] += try_once(&subjects, &ioctls[index]);
+		}
+		subjects_close(&subjects);
+	}
+	/* The mutations reach past the checks. The calls after WAIT_SENT need an adopted socket. */
+	for (size_t i = 0; ioctls[i].command != RDMAFD_IOC_SOCKET; i++) {
+		bool rare = ioctls[i].command == RDMAFD_IOC_ACCEPT ||
+			    ioctls[i].command == RDMAFD_IOC_CONNECT;
+
+		EXPECT_TRUE(successes[i] || rare)
+			TH_LOG("%s never succeeded", ioctls[i].name);
+	}
+}
+
+TEST_F(fuzz, tokens)
+{
+	int listener = listener_open(RDMA, AF_INET);
+	struct rdmafd_export export = ep_export(listener, RDMAFD_UNSET, 3600000000);
+	size_t length = strlen(export.token);
+	unsigned int well_formed = 0;
+
+	for (unsigned int round = rounds(20000); round; round--) {
+		struct rdmafd_token request = {};
+		int error;
+
+		memcpy(request.token, export.token, sizeof(request.token));
+		for (int count = random_size(RDMAFD_TOKEN_SIZE); count; count--) {
+			if (random_below(4))
+				request.token[random_below(length)] = export.token[random_below(length)];
+			else
+				request.token[random_below(RDMAFD_TOKEN_SIZE)] = random_bits();
+		}
+		if (!memcmp(request.token, export.token, sizeof(request.token)))
+			continue;
+		error = errno_of(ioctl(device(), round % 2 ? RDMAFD_IOC_IMPORT : RDMAFD_IOC_REVOKE,
+				       &request));
+		ASSERT_TRUE(error == EINVAL || error == ENOKEY)
+			TH_LOG("%.64s for %s gave errno %d", request.token, export.token, error);
+		well_formed += error == ENOKEY;
+	}
+	ASSERT_GT(well_formed, 0);
+	close(TRY(token_call(RDMAFD_IOC_IMPORT, export.token, 0)));
+	close(listener);
+}

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* The values of options. Their effects are tested with the calls that they affect. */
+#include "support/harness.h"
+#include "support/pair.h"
+
+#define SECOND 1000000
+
+static const struct {
+	enum rdmafd_option_name name;
+	uint64_t initial, other;
+} options[] = {
+	{ RDMAFD_OPT_SEND_RING, 512 * KIB, 64 * KIB },
+	{ RDMAFD_OPT_RECEIVE_RING, 512 * KIB, 128 * KIB },
+	{ RDMAFD_OPT_SEND_TIMEOUT, 0, 71 * SECOND },
+	{ RDMAFD_OPT_RECEIVE_TIMEOUT, 0, 72 * SECOND },
+	{ RDMAFD_OPT_CONNECT_TIMEOUT, 30 * SECOND, 73 * SECOND },
+	{ RDMAFD_OPT_KEEPALIVE, 30 * SECOND, 74 * SECOND },
+	{ RDMAFD_OPT_PEER_TIMEOUT, 0, 20 * SECOND },
+	{ RDMAFD_OPT_LINGER, 60 * SECOND, 10 * SECOND },
+	{ RDMAFD_OPT_TRAFFIC_CLASS, RDMAFD_UNSET, 0x68 },
+	{ RDMAFD_OPT_V6ONLY, RDMAFD_UNSET, 1 },
+	{ RDMAFD_OPT_REUSE_PORT, 0, 1 },
+	{ RDMAFD_OPT_RECEIVE_LOWAT, 1, 10 },
+	{ RDMAFD_OPT_FALLBACK_TIMEOUT, SECOND / 4, SECOND },
+	{ RDMAFD_OPT_TRANSPORTS, RDMAFD_TRANSPORT_RDMA, RDMAFD_TRANSPORT_RDMA },
+};
+
+FIXTURE(options) {
+	int fd;
+};
+
+FIXTURE_SETUP(options)
+{
+	self->fd = TRY(ep_create(RDMA, AF_INET6, 0));
+}
+
+FIXTURE_TEARDOWN(options) {}
+
+TEST_F(options, defaults)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
+		EXPECT_EQ(options[i].initial, ep_get(self->fd, options[i].name))
+			TH_LOG("option %d", options[i].name);
+	}
+}
+
+TEST_F(options, accepted_endpoint_starts_with_the_listeners)
+{
+	struct pair pair;
+
+	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
+		TRY(ep_set(self->fd, options[i].name, options[i].other));
+	TRY(ep_bind(self->fd, local_address(AF_INET6)));
+	TRY(ep_listen(self->fd, 1));
+	pair = pair_accept(self->fd, dial(self->fd));
+	converse(&pair);
+	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
+		EXPECT_EQ(options[i].other, ep_get(pair.near.fd, options[i].name))
+			TH_LOG("option %d", options[i].name);
+	}
+	TRY(ep_set(pair.near.fd, RDMAFD_OPT_SEND_TIMEOUT, 0));
+	ASSERT_NE(0, ep_get(self->fd, RDMAFD_OPT_SEND_TIMEOUT));
+}
+
+TEST_F(options, ring_sizes_round_up)
+{
+	static const uint32_t sizes[][2] = {
+		{ 0, 16 * KIB }, { 1, 16 * KIB }, { 16 * KIB + 1, 32 * KIB },
+		{ 100000, 128 * KIB }, { 2 * MIB, 2 * MIB },
+	};
+
+	for (int name = RDMAFD_OPT_SEND_RING; name <= RDMAFD_OPT_RECEIVE_RING; name++) {
+		for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+			ASSERT_ERRNO(0, ep_set(self->fd, name, sizes[i][0]));
+			ASSERT_EQ(sizes[i][1], ep_get(self->fd, name));
+		}
+	}
+}
+
+TEST_F(options, bad_values_change_nothing)
+{
+	static const uint64_t refused[][2] = {
+		{ RDMAFD_OPT_SEND_RING, 2 * MIB + 1 },
+		{ RDMAFD_OPT_RECEIVE_RING, 2 * MIB + 1 },
+		{ RDMAFD_OPT_RECEIVE_RING, (1ULL << 32) + 64 * KIB },
+		{ RDMAFD_OPT_LINGER, 60 * SECOND + 1 },
+		{ RDMAFD_OPT_TRAFFIC_CLASS, 256 },
+		{ RDMAFD_OPT_BUSY_POLL, 10001 },
+		{ RDMAFD_OPT_TRANSPORTS, 0 },
+		{ RDMAFD_OPT_TRANSPORTS, RDMAFD_TRANSPORT_TCP },
+		{ RDMAFD_OPT_TRANSPORTS, RDMAFD_TRANSPORT_RDMA | 4 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(refused); i++) {
+		uint64_t before = ep_get(self->fd, refused[i][0]);
+
+		EXPECT_ERRNO(EINVAL, ep_set(self->fd, refused[i][0], refused[i][1]))
+			TH_LOG("row %zu", i);
+		EXPECT_EQ(before, ep_get(self->fd, refused[i][0]));
+	}
+}
+
+TEST_F(options, unknown_names)
+{
+	EXPECT_ERRNO(ENOPROTOOPT, ep_set(self->fd, 0, 0));
+	EXPECT_ERRNO(ENOPROTOOPT, ep_set(self->fd, 1000, 0));
+	EXPECT_ERRNO(ENOPROTOOPT, ep_set(self->fd, RDMAFD_OPT_ERROR, 0));
+	EXPECT_ERRNO(ENOPROTOOPT, CALL(self->fd, GET_OPTION, option, .name = 1000));
+}
+
+TEST_F(options, longest_times_do_not_wrap)
+{
+	struct pair pair = pair_open(RDMA, 0);
+
+	for (int name = RDMAFD_OPT_SEND_TIMEOUT; name <= RDMAFD_OPT_PEER_TIMEOUT; name++) {
+		int error = errno_of(ep_set(pair.near.fd, name, UINT64_MAX));
+
+		ASSERT_TRUE(!error || error == EINVAL);
+	}
+	when_asleep(put_byte, &pair.far);
+	get(&pair.near, 1);
+}
+
+TEST_F(options, keepalive_probes_and_the_stream_does_not_notice)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	uint64_t before;
+
+	converse(&pair);
+	before = ep_status(pair.near.fd).counters.work_requests;
+	TRY(ep_set(pair.near.fd, RDMAFD_OPT_KEEPALIVE, 20000));
+	AWAIT(ep_status(pair.near.fd).counters.work_requests >= before + 2);
+	ASSERT_EQ(POLLOUT, events_now(pair.far.fd));
+	converse(&pair);
+}
+
+TEST_F(options, linger_bounds_a_flush_that_makes_no_progress)
+{
+	struct pair pair = pair_open(RDMA, SMALLEST_RING);
+	uint64_t id = ep_status(pair.near.fd).id;
+
+	saturate(&pair.near);
+	TRY(ep_set(pair.near.fd, RDMAFD_OPT_LINGER, 100000));
+	end_close(&pair.near);
+	await_event(pair.far.fd, POLLERR);
+	ASSERT_EQ(ECONNRESET, get_rest(&pair.far));
+	AWAIT(!listed(id).held);
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* Rings grow under load and shrink when idle, and an idle connection does nothing. */
+#include "support/harness.h"
+#include "support/holder.h"
+
+EMPTY_FIXTURE(rings)
+
+static bool grown(const struct pair *pair, uint32_t size)
+{
+	return sending(pair->near.fd).ring_size == size && receiving(pair->far.fd).ring_size == size;
+}
+
+/* Sends from the near end, under a lease or not, until both rings have reached @size. */
+static void grow(struct pair *pair, struct holder *sender, struct holder *receiver, uint32_t size)
+{
+	for (int round = 0; !grown(pair, size); round++) {
+		pid_t writer;
+
+		REQUIRE(round < 20);
+		if (!sender && receiver) {
+			CHILD(writer)
+				put(&pair->near, 4 * size);
+			pair->near.sent += 4 * size;
+			holder_move(receiver, RDMAFD_RECEIVE, 4 * size);
+			reap(writer);
+		} else if (sender) {
+			pthread_t reader = start_get(&pair->far, 4 * size);
+
+			holder_move(sender, RDMAFD_SEND, 4 * size);
+			thread_join(reader);
+		} else {
+			transfer(&pair->near, &pair->far, 4 * size);
+		}
+	}
+}
+
+TEST_F(rings, grow_to_the_default_under_a_send_lease)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	struct holder holder = holder_open(&pair.near);
+
+	ASSERT_LT(holder.leases[RDMAFD_SEND].ring_size, 512 * KIB);
+	grow(&pair, &holder, NULL, 512 * KIB);
+	ASSERT_EQ(0, sending(pair.near.fd).migrations);
+	require_paths(&pair.near, pair.near.sent, 0);
+}
+
+TEST_F(rings, grow_under_a_receive_lease)
+{
+	struct pair pair = pair_open(RDMA, 256 * KIB);
+	struct holder holder = holder_open(&pair.far);
+
+	ASSERT_LT(holder.leases[RDMAFD_RECEIVE].ring_size, 256 * KIB);
+	grow(&pair, NULL, &holder, 256 * KIB);
+	ASSERT_EQ(0, receiving(pair.far.fd).migrations);
+	require_paths(&pair.far, 0, pair.far.received);
+}
+
+TEST_F(rings, stop_at_the_option_and_follow_it)
+{
+	struct pair pair = pair_open(RDMA, 32 * KIB);
+
+	transfer(&pair.near, &pair.far, MIB);
+	ASSERT_TRUE(grown(&pair, 32 * KIB));
+	TRY(ep_set(pair.near.fd, RDMAFD_OPT_SEND_RING, 2 * MIB));
+	TRY(ep_set(pair.far.fd, RDMAFD_OPT_RECEIVE_RING, 2 * MIB));
+	grow(&pair, NULL, NULL, 2 * MIB);
+}
+
+TEST_F(rings, small_messages_leave_them_small)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	uint32_t size = receiving(pair.far.fd).ring_size;
+
+	for (int i = 0; i < 100; i++) {
+		put(&pair.near, 1000);
+		get(&pair.far, 1000);
+	}
+	ASSERT_EQ(size, receiving(pair.far.fd).ring_size);
+}
+
+/* Several connections share the wait. */
+TEST_F(rings, shrink_when_idle_and_keep_their_bytes)
+{
+	struct pair empty = pair_open(RDMA, 256 * KIB), unread = pair_open(RDMA, 256 * KIB);
+	struct pair reserved = pair_open(RDMA, 256 * KIB);
+	struct holder sender = holder_open(&empty.near), receiver = holder_open(&unread.far);
+	struct holder reserver = holder_open(&reserved.near);
+	uint64_t send_memory = ep_status(empty.near.fd).memory;
+	uint64_t receive_memory = ep_status(empty.far.fd).memory;
+
+	grow(&reserved, &reserver, NULL, 256 * KIB);
+	grow(&unread, NULL, &receiver, 256 * KIB);
+	grow(&empty, &sender, NULL, 256 * KIB);
+	ASSERT_GT(ep_status(empty.near.fd).memory, send_memory);
+	ASSERT_GT(ep_status(empty.far.fd).memory, receive_memory);
+	put(&unread.near, 5000);
+	reserver.lanes[RDMAFD_SEND].reserving = 1;
+	holder_fill(&reserver, 5000);
+
+	AWAIT(ep_status(empty.near.fd).memory <= send_memory);
+	AWAIT(ep_status(empty.far.fd).memory <= receive_memory);
+
+	holder_verify(&reserver, RDMAFD_SEND, 5000);
+	holder_move(&receiver, RDMAFD_RECEIVE, 5000);
+	grow(&empty, &sender, NULL, 256 * KIB);
+	ASSERT_EQ(0, sending(empty.near.fd).migrations);
+	require_paths(&empty.near, empty.near.sent, 0);
+}
+
+static uint64_t work_done(const struct pair *pair)
+{
+	struct rdmafd_counters near = ep_status(pair->near.fd).counters;
+	struct rdmafd_counters far = ep_status(pair->far.fd).counters;
+
+	return near.work_requests + near.completions + near.interrupts + near.wakeups +
+	       far.work_requests + far.completions + far.interrupts + far.wakeups;
+}
+
+static bool is_quiet(const struct pair *pair)
+{
+	uint64_t before = work_done(pair);
+
+	sleep_us(200000);
+	return work_done(pair) == before;
+}
+
+TEST_F(rings, idle_connection_does_no_work)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	pid_t holder, reader;
+	uint64_t work;
+	long sleeps;
+
+	converse(&pair);
+	CHILD(holder) {
+		struct holder near = holder_open(&pair.near);
+
+		holder_move(&near, RDMAFD_RECEIVE, 1);
+	}
+	CHILD(reader)
+		get(&pair.far, 1);
+	await_asleep(holder);
+	await_asleep(reader);
+	AWAIT(is_quiet(&pair));
+
+	work = work_done(&pair);
+	sleeps = count_sleeps(holder) + count_sleeps(reader);
+	sleep_us(1500000);
+	ASSERT_GT(work, 0);
+	ASSERT_EQ(work, work_done(&pair));
+	ASSERT_EQ(sleeps, count_sleeps(holder) + count_sleeps(reader));
+
+	put(&pair.near, 1);
+	put(&pair.far, 1);
+	reap(holder);
+	reap(reader);
+}

@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# C tests on the kernel's kselftest harness.
+
+# These need uapi/rdmafd.h alone.
+raw := connection addresses options network file uring lease rules migration rings bad_input \
+	token buffer isolation limits container parameters fuzz stress compat
+
+c-programs := $(raw)
+host-tests := header.sh
+guest-tests := $(c-programs)
+product := none
+deadline := 400
+
+quick := file lease rules migration bad_input token buffer isolation fuzz stress
+siw := $(filter-out network container parameters,$(guest-tests))
+alone := parameters
+soak := rules token fuzz stress
+
+# The harness is the one in the source of the lab's kernel.
+CPPFLAGS += -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
+	-isystem $$($(top)/userspace-tests/lab/kernel.sh default)/source/tools/testing/selftests
+# As in the kernel: the harness compares values of any two integer types.
+CFLAGS += -Wno-sign-compare
+
+support := $(addprefix support/,check.c process.c endpoint.c pair.c holder.c)
+objects := $(support:support/%.c=$(out)/%.o)
+$(foreach name,$(raw),$(eval $(name).sources := $(name).c $(objects)))
+
+uring.libs := -luring
+compat.sources := compat.c $(support)
+compat.cflags := -m32
+header.sh.needs :=
+
+$(out)/%.o: support/%.c suite.mk $(wildcard support/*.h $(top)/uapi/*.h) | $(out)
+	$(CC) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
