@@ -1,0 +1,330 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Arbitrary input to everything that reads what a peer or a process wrote.
+
+use std::hint::black_box;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use rdmafd_protocol::lane::{locate, Epoch, Field, Grant, Lease, Memory};
+use rdmafd_protocol::session::Role;
+use rdmafd_protocol::subnet::Subnet;
+use rdmafd_protocol::token;
+use rdmafd_protocol::wire::{Control, Hello, Immediate, Kind, Refusal, Ring, MAX_RING, MIN_RING};
+
+use crate::device::Arrival;
+use crate::host::{ring_size, Host, Page, Shape};
+use crate::pair::Step;
+use crate::seeded;
+
+#[test]
+#[should_panic(expected = "overflow")]
+fn overflow_checks_are_on() {
+    black_box(black_box(u64::MAX) + 1);
+}
+
+/// Valid messages with a few bytes changed and perhaps cut or extended, and plain noise.
+fn damaged(valid: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    let length = prop::option::weighted(0.2, 0..100usize);
+    let near =
+        (valid, vec(any::<(Index, u8)>(), 0..3), length).prop_map(|(mut bytes, edits, n)| {
+            for (at, value) in edits {
+                *at.get_mut(&mut bytes) = value;
+            }
+            bytes.resize(n.unwrap_or(bytes.len()), 0);
+            bytes
+        });
+    prop_oneof![9 => near, 1 => vec(any::<u8>(), 0..100)]
+}
+
+fn kind() -> impl Strategy<Value = Kind> {
+    let ring = (0..=16u32, any::<u64>(), any::<u32>()).prop_map(|(shift, address, key)| {
+        let size = MIN_RING << shift;
+        let highest = u64::MAX - u64::from(size);
+        let address = if key % 2 == 0 {
+            highest
+        } else {
+            address.min(highest)
+        };
+        Kind::Ring(Ring::new(address, key, size).unwrap())
+    });
+    prop_oneof![
+        40 => Just(Kind::Update),
+        4 => ring,
+        4 => Just(Kind::Switch),
+        4 => Just(Kind::Ping),
+        4 => Just(Kind::Starved),
+        2 => Just(Kind::Fin),
+        1 => Just(Kind::Close),
+        1 => Just(Kind::Reset),
+    ]
+}
+
+fn control() -> impl Strategy<Value = Control> {
+    (kind(), any::<(u16, u64, u64)>()).prop_map(|(kind, (receives, sent, consumed))| Control {
+        kind,
+        receives,
+        sent,
+        consumed,
+    })
+}
+
+fn hello() -> impl Strategy<Value = Hello> {
+    (8..=1024u16, any::<bool>()).prop_map(|(receives, immediate)| Hello {
+        receives,
+        immediate,
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(20_000))]
+
+    #[test]
+    fn control_messages_round_trip(message in control()) {
+        prop_assert_eq!(Control::parse(&message.encode()), Ok(message));
+    }
+
+    #[test]
+    fn a_control_message_has_one_encoding(
+        bytes in damaged(control().prop_map(|message| message.encode().to_vec())),
+    ) {
+        if let Ok(message) = Control::parse(&bytes) {
+            prop_assert_eq!(&message.encode(), &bytes[..Control::SIZE]);
+            if let Kind::Ring(ring) = message.kind {
+                prop_assert!(ring.size().is_power_of_two());
+                prop_assert!((MIN_RING..=MAX_RING).contains(&ring.size()));
+                prop_assert!(ring.address().checked_add(ring.size().into()).is_some());
+            }
+        }
+    }
+
+    #[test]
+    fn hellos_are_read_as_documented(
+        bytes in damaged(hello().prop_map(|hello| hello.encode().to_vec())),
+    ) {
+        let expected = match bytes[..] {
+            [b'R', b'D', b'F', b'D', lowest, highest, high, low, _, _, _, bits, _, _, _, _, ..] => {
+                match u16::from_be_bytes([high, low]) {
+                    _ if lowest > 1 || highest < 1 => Err(Refusal::Version),
+                    receives @ 8..=1024 => Ok(Hello { receives, immediate: bits & 1 != 0 }),
+                    _ => Err(Refusal::Malformed),
+                }
+            }
+            _ => Err(Refusal::Malformed),
+        };
+        prop_assert_eq!(Hello::parse(&bytes), expected);
+    }
+
+    #[test]
+    fn rejections_are_read_as_documented(bytes in damaged(Just(Refusal::Busy.encode().to_vec()))) {
+        let expected = bytes.get(4).filter(|_| bytes.starts_with(b"RDFD"));
+        prop_assert_eq!(Refusal::parse_reason(&bytes), expected.copied());
+    }
+
+    #[test]
+    fn immediates_round_trip(
+        received in 0..u64::MAX / 2,
+        length in 0..1u32 << 20,
+        receives in 0..64u16,
+        units in 0..64u16,
+    ) {
+        let immediate = Immediate::new(received + u64::from(length), receives, units);
+        let counts = (immediate.bytes_after(received), immediate.receives(), immediate.credit());
+        prop_assert_eq!(counts, (length, receives, u64::from(units) * 4096));
+    }
+
+    #[test]
+    fn tokens_round_trip(secret: token::Secret) {
+        prop_assert_eq!(token::parse(&token::format(&secret)), Some(secret));
+    }
+
+    #[test]
+    fn a_token_has_one_spelling(
+        mut text in damaged(any::<token::Secret>().prop_map(|it| token::format(&it).to_vec())),
+    ) {
+        text.resize(token::TEXT_SIZE, b'0');
+        if let Some(secret) = token::parse(text[..].try_into().unwrap()) {
+            let spelling = token::format(&secret);
+            let nul = |byte: &u8| *byte == 0;
+            prop_assert_eq!(spelling.split(nul).next(), text.split(nul).next());
+        }
+    }
+
+    #[test]
+    fn a_subnet_holds_what_shares_its_prefix(
+        bits: u128,
+        six: bool,
+        prefix in prop_oneof![9 => 0..130u32, 1 => any::<u32>()],
+        flipped in 0..128u32,
+    ) {
+        let width = if six { 128 } else { 32 };
+        let address = |bits: u128| match six {
+            true => IpAddr::from(Ipv6Addr::from(bits)),
+            false => IpAddr::from(Ipv4Addr::from(bits as u32)),
+        };
+        let other = address(bits ^ (1 << (width - 1 - flipped % width)));
+        let contains = Subnet::new(address(bits), prefix).map(|subnet| subnet.contains(other));
+        prop_assert_eq!(contains, (prefix <= width).then_some(flipped % width >= prefix));
+    }
+
+    #[test]
+    fn a_scribbled_lane_never_yields_more_than_was_offered(
+        start in 0..u64::MAX / 2,
+        room in 0..=MIN_RING,
+        epoch in 0..3u64,
+        moved in prop_oneof![0..2 * MIN_RING, any::<u32>()],
+        limit: u32,
+        length: usize,
+    ) {
+        let page = Page::default();
+        let mut grant = Grant::new(&page, Epoch::FIRST, start);
+        prop_assert!(!grant.publish(&page, start + u64::from(room), start));
+        page.store(Field::Limit, limit);
+        let available = Lease::new(Epoch::FIRST, start, MIN_RING).available(&page);
+        prop_assert!(available.unwrap_or(0) <= MIN_RING);
+
+        page.swap_lease((epoch << 32) | u64::from((start as u32).wrapping_add(moved)));
+        let honest = epoch == 1 && moved <= room;
+        prop_assert_eq!(grant.revoke(&page).ok(), honest.then_some(moved));
+
+        let (index, first) = locate(MIN_RING, start, length);
+        prop_assert!(first <= length && index + first <= MIN_RING as usize);
+    }
+}
+
+/// A count, chosen relative to the range that would be legal.
+#[derive(Clone, Copy, Debug)]
+enum Count {
+    Least,
+    Most,
+    Between(u64),
+    JustUnder,
+    JustOver,
+    Exactly(u64),
+}
+
+impl Count {
+    fn any() -> impl Strategy<Value = Self> {
+        prop_oneof![
+            60 => Just(Self::Least),
+            60 => Just(Self::Most),
+            60 => any::<u64>().prop_map(Self::Between),
+            1 => Just(Self::JustUnder),
+            1 => Just(Self::JustOver),
+            1 => prop_oneof![any::<u64>(), Just(u64::MAX)].prop_map(Self::Exactly),
+        ]
+    }
+
+    fn of(self, least: u64, most: u64) -> u64 {
+        match self {
+            Self::Least => least,
+            Self::Most => most,
+            Self::Between(seed) => least + seed % (most - least + 1),
+            Self::JustUnder => least.wrapping_sub(1),
+            Self::JustOver => most + 1,
+            Self::Exactly(value) => value,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Input {
+    Local(Step),
+    Control(Kind, [Count; 3]),
+    Data([Count; 3]),
+    Close,
+}
+
+fn input() -> impl Strategy<Value = Input> {
+    let counts = || [Count::any(), Count::any(), Count::any()];
+    prop_oneof![
+        200 => Step::any().prop_map(Input::Local),
+        80 => (kind(), counts()).prop_map(|(kind, counts)| Input::Control(kind, counts)),
+        20 => counts().prop_map(Input::Data),
+        1 => Just(Input::Close),
+    ]
+}
+
+/// Acts on a host whose peer accepts every request and reads nothing.
+fn local(host: &mut Host, step: Step) {
+    match step {
+        Step::Write(length) => {
+            host.backlog += length;
+            host.write();
+        }
+        Step::Read(most) => drop(host.read(most)),
+        Step::Execute(most) => drop((0..most).take_while(|_| host.device.discard()).count()),
+        Step::Poll { sends, .. } => drop(host.poll(0, sends)),
+        Step::Offer(size) => drop(host.offer(size)),
+        Step::Ping => host.session.ping(),
+        Step::Flush => host.session.flush(),
+        Step::Kick => host.run(),
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    #[test]
+    fn a_session_takes_any_message_and_refuses_every_impossible_count(
+        role in prop_oneof![Just(Role::Initiator), Just(Role::Responder)],
+        shape in Shape::any(),
+        peer in hello(),
+        first_ring in prop::option::weighted(0.95, ring_size()),
+        mut inputs in vec(input(), 0..200),
+    ) {
+        if let Some(size) = first_ring {
+            let ring = Kind::Ring(Ring::new(0, 0, size).unwrap());
+            inputs.insert(0, Input::Control(ring, [Count::Least; 3]));
+        }
+        let mut host = Host::new(role, shape, peer);
+        let mut returned = 0;
+        for input in inputs {
+            let (inbound, outbound) = (host.session.inbound(), host.session.outbound());
+            let room = if inbound.has_ended() { 0 } else { inbound.credit() };
+            let legal = [
+                (0, host.device.messages - returned),
+                (inbound.received(), inbound.received() + room),
+                (outbound.consumed(), outbound.sent()),
+            ];
+            let pick = |counts: [Count; 3]| [0, 1, 2].map(|n| counts[n].of(legal[n].0, legal[n].1));
+            let (arrival, counts) = match input {
+                Input::Local(step) => {
+                    local(&mut host, step);
+                    continue;
+                }
+                Input::Close => {
+                    host.close();
+                    continue;
+                }
+                Input::Control(kind, counts) => {
+                    let [receives, sent, consumed] = pick(counts);
+                    let message = Control { kind, receives: receives as u16, sent, consumed };
+                    (Arrival::Control(message.encode()), [message.receives.into(), sent, consumed])
+                }
+                Input::Data(counts) => {
+                    let [receives, sent, consumed] = pick(counts);
+                    let (receives, units) = (receives % 64, consumed.wrapping_sub(legal[2].0) / 4096 % 64);
+                    let immediate = Immediate::new(sent, receives as u16, units as u16);
+                    let sent = legal[1].0 + u64::from(immediate.bytes_after(legal[1].0));
+                    (Arrival::Data(immediate), [receives, sent, legal[2].0 + units * 4096])
+                }
+            };
+            let Ok(event) = host.receive(&arrival) else {
+                // The module answers a violation with RESET, so that much must still work.
+                host.reset();
+                break;
+            };
+            for (count, (least, most)) in counts.into_iter().zip(legal) {
+                prop_assert!((least..=most).contains(&count), "{arrival:?} is accepted");
+            }
+            returned += counts[0];
+            host.note(event);
+            host.run();
+            prop_assert!(host.session.inbound().unread() <= host.ring.size().into());
+            prop_assert!(host.device.messages - returned <= peer.receives.into());
+        }
+    }
+}

@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Host tests of the protocol core: property tests, fuzzing and loom models.
+
+mod device;
+mod endings;
+mod fuzz;
+mod host;
+mod models;
+mod pair;
+mod rules;
+mod streams;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// Runs `cases` cases from `SEED`, and fifty times as many in a soak.
+fn seeded(cases: u32) -> Config {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let seed = variable("SEED").map_or(1, |seed| seed.parse().expect("SEED is a number"));
+    Config {
+        cases: if variable("SOAK").is_some() {
+            cases * 50
+        } else {
+            cases
+        },
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        max_shrink_iters: 20_000,
+        ..Config::default()
+    }
+}
