@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The settings of the preload shim, and the environment variables that carry them.
+//!
+//! `rdmafd run` checks its options with this code, and the shim reads them back with it.
+
+#![forbid(unsafe_code)]
+
+mod rule;
+mod value;
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rdmafd::Subnet;
+pub use rule::{Rule, Transport};
+pub use value::{duration, subnet, MAX_RING, MIN_RING};
+
+/// The most subnets that the kernel keeps for a listener.
+const MAX_ALLOWED: usize = 256;
+const MAX_FALLBACK_TIMEOUT: Duration = Duration::from_secs(3600);
+const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
+
+/// An environment variable of the shim. Each sets the field of [`Settings`] with its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Variable {
+    RequireRdma,
+    Verbose,
+    FallbackTimeout,
+    Rules,
+    Allow,
+    TrafficClass,
+    ProgramTos,
+    SendRing,
+    ReceiveRing,
+    BusyPoll,
+    Sandboxed,
+}
+
+impl Variable {
+    /// Every variable.
+    pub const ALL: [Self; 11] = [
+        Self::RequireRdma,
+        Self::Verbose,
+        Self::FallbackTimeout,
+        Self::Rules,
+        Self::Allow,
+        Self::TrafficClass,
+        Self::ProgramTos,
+        Self::SendRing,
+        Self::ReceiveRing,
+        Self::BusyPoll,
+        Self::Sandboxed,
+    ];
+
+    /// Its name in the environment.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::RequireRdma => "RDMAFD_REQUIRE_RDMA",
+            Self::Verbose => "RDMAFD_VERBOSE",
+            Self::FallbackTimeout => "RDMAFD_FALLBACK_TIMEOUT",
+            Self::Rules => "RDMAFD_RULES",
+            Self::Allow => "RDMAFD_ALLOW",
+            Self::TrafficClass => "RDMAFD_TRAFFIC_CLASS",
+            Self::ProgramTos => "RDMAFD_PROGRAM_TOS",
+            Self::SendRing => "RDMAFD_SEND_RING",
+            Self::ReceiveRing => "RDMAFD_RECEIVE_RING",
+            Self::BusyPoll => "RDMAFD_BUSY_POLL",
+            Self::Sandboxed => "RDMAFD_SANDBOXED",
+        }
+    }
+
+    /// Returns `text` if it is a good value for this variable, and otherwise what is wrong.
+    pub fn check(self, text: &str) -> Result<String, String> {
+        Settings::default().set(self, text).map(|()| text.into())
+    }
+}
+
+/// How the shim treats a program's sockets. `None` leaves a choice to the kernel.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Refuse TCP wherever no rule allows it.
+    pub require_rdma: bool,
+    /// Report each connection's transport.
+    pub verbose: bool,
+    /// How long a silent peer delays the fall back to TCP.
+    pub fallback_timeout: Option<Duration>,
+    /// The first rule that matches a server's address chooses the transport.
+    pub rules: Vec<Rule>,
+    /// The peers that listeners take over RDMA; any, if empty.
+    pub allow: Vec<Subnet>,
+    /// The type-of-service byte of RDMA packets.
+    pub traffic_class: Option<u8>,
+    /// Let the program's own `IP_TOS` and `IPV6_TCLASS` set that byte.
+    pub program_tos: bool,
+    /// The size to which a send ring may grow.
+    pub send_ring: Option<u32>,
+    /// The size to which a receive ring may grow.
+    pub receive_ring: Option<u32>,
+    /// The longest that a blocking call polls before it sleeps.
+    pub busy_poll: Option<Duration>,
+    /// A seccomp filter is in force that may forbid `ioctl`.
+    pub sandboxed: bool,
+}
+
+impl Settings {
+    /// Reads the variables through `lookup`. An empty one counts as unset.
+    ///
+    /// The error names the variable, its value and what was expected.
+    pub fn read(lookup: impl Fn(Variable) -> Option<OsString>) -> Result<Self, String> {
+        let mut settings = Self::default();
+        for variable in Variable::ALL {
+            if let Some(text) = lookup(variable).filter(|text| !text.is_empty()) {
+                let text = text.to_string_lossy();
+                settings.set(variable, &text).map_err(|problem| {
+                    format!("invalid value '{text}' in {}: {problem}", variable.name())
+                })?;
+            }
+        }
+        Ok(settings)
+    }
+
+    fn set(&mut self, variable: Variable, text: &str) -> Result<(), String> {
+        match variable {
+            Variable::RequireRdma => self.require_rdma = value::switch(text)?,
+            Variable::Verbose => self.verbose = value::switch(text)?,
+            Variable::FallbackTimeout => {
+                let timeout = value::duration(text, MAX_FALLBACK_TIMEOUT)?;
+                if timeout.is_zero() {
+                    return Err("RDMA needs some time; to skip it, use the rule tcp=*".into());
+                }
+                self.fallback_timeout = Some(timeout);
+            }
+            Variable::Rules => self.rules = value::list(text, str::parse)?,
+            Variable::Allow => {
+                self.allow = value::list(text, value::subnet)?;
+                if self.allow.len() > MAX_ALLOWED {
+                    return Err(format!("a listener takes at most {MAX_ALLOWED} subnets"));
+                }
+            }
+            Variable::TrafficClass => self.traffic_class = Some(value::byte(text)?),
+            Variable::ProgramTos => self.program_tos = value::switch(text)?,
+            Variable::SendRing => self.send_ring = Some(value::ring_size(text)?),
+            Variable::ReceiveRing => self.receive_ring = Some(value::ring_size(text)?),
+            Variable::BusyPoll => self.busy_poll = Some(value::duration(text, MAX_BUSY_POLL)?),
+            Variable::Sandboxed => self.sandboxed = value::switch(text)?,
+        }
+        Ok(())
+    }
+
+    /// The transport of a socket that no rule matches.
+    pub fn default_transport(&self) -> Transport {
+        if self.require_rdma {
+            Transport::Rdma
+        } else {
+            Transport::Auto
+        }
+    }
+
+    /// The transport for connecting to `server`, or for listening on it.
+    pub fn transport(&self, server: SocketAddr) -> Transport {
+        let rule = self.rules.iter().find(|rule| rule.matches(server));
+        rule.map_or(self.default_transport(), Rule::transport)
+    }
+
+    /// Whether any address at all must be reached over RDMA.
+    pub fn may_require_rdma(&self) -> bool {
+        let demands = |rule: &Rule| rule.transport() == Transport::Rdma;
+        self.require_rdma || self.rules.iter().any(demands)
+    }
+}

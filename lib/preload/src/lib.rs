@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The core of `librdmafd-preload.so`, which `docs/run.md` describes.
+//!
+//! `socket` returns an endpoint that has adopted a real TCP socket, and the socket calls become its
+//! ioctls. The kernel holds all of a connection's state and all of its readiness. What the shim
+//! keeps is only a hint, so a descriptor can be closed or replaced without its knowledge.
+//!
+//! After start-up, everything here keeps to these rules, as the calls that it replaces do:
+//!
+//! - It is async-signal-safe: no allocation, and no lock that is waited for.
+//! - `errno` changes only when a call fails.
+//! - It never blocks, and calls no cancellation point. See `blocking.c`.
+//!
+//! Functions named as in the C library have the safety contracts of their manual pages, and those
+//! named `shim_*` have that of the C entry point that calls them.
+
+mod address;
+mod call;
+mod connection;
+mod descriptor;
+mod device;
+mod environment;
+mod options;
+mod process;
+mod raw;
+mod report;
+mod socket;
+mod table;
+mod tcp_info;
+mod transfer;
+
+type Result<T> = std::result::Result<T, rdmafd::Errno>;

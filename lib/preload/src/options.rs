@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Socket options.
+//!
+//! The adopted socket checks and stores every option, so values and errors are TCP's own. Those
+//! that mean something over RDMA are then passed on to the endpoint.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use libc::{socklen_t, IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
+use rdmafd::status::State;
+use rdmafd::{Endpoint, Errno, Opt};
+use rdmafd_settings::{Settings, MAX_RING, MIN_RING};
+
+use crate::process::settings;
+use crate::raw::{copy_in, syscall, Output};
+use crate::table::dispatch;
+use crate::{tcp_info, Result};
+
+const SECOND: u64 = 1_000_000;
+/// The kernel's defaults for `Opt::Keepalive`, for an unanswered probe and for `Opt::Linger`.
+const KEEPALIVE: u64 = 30 * SECOND;
+const PROBE_TIMEOUT: u64 = 15 * SECOND;
+const LINGER: u64 = 60 * SECOND;
+
+// From <asm-generic/socket.h>. With a 64-bit `long`, the new timeouts have the old ones' layout.
+const SO_ZEROCOPY: c_int = 60;
+const SO_RCVTIMEO_NEW: c_int = 66;
+const SO_SNDTIMEO_NEW: c_int = 67;
+
+/// Applies the user's settings to a new endpoint.
+pub fn configure(endpoint: Endpoint<'_>, settings: &Settings) -> Result<()> {
+    let micros = |time: Duration| time.as_micros() as u64;
+    [
+        (Opt::FallbackTimeout, settings.fallback_timeout.map(micros)),
+        (Opt::BusyPoll, settings.busy_poll.map(micros)),
+        (Opt::TrafficClass, settings.traffic_class.map(u64::from)),
+        (Opt::SendRing, settings.send_ring.map(u64::from)),
+        (Opt::ReceiveRing, settings.receive_ring.map(u64::from)),
+    ]
+    .into_iter()
+    .try_for_each(|(option, value)| value.map_or(Ok(()), |v| endpoint.set_option(option, v)))
+}
+
+/// Copies every option that the shim sets ahead of connect or listen.
+pub fn copy(from: Endpoint<'_>, to: Endpoint<'_>) -> Result<()> {
+    [
+        Opt::SendRing,
+        Opt::ReceiveRing,
+        Opt::SendTimeout,
+        Opt::ReceiveTimeout,
+        Opt::Keepalive,
+        Opt::PeerTimeout,
+        Opt::Linger,
+        Opt::TrafficClass,
+        Opt::ReceiveLowat,
+        Opt::BusyPoll,
+        Opt::FallbackTimeout,
+    ]
+    .into_iter()
+    .try_for_each(|option| to.set_option(option, from.option(option)?))
+}
+
+/// An integer option of the adopted socket.
+fn stored(endpoint: Endpoint<'_>, level: c_int, name: c_int) -> Result<u64> {
+    let (mut value, mut length): (c_int, _) = (0, size_of::<c_int>() as socklen_t);
+    // SAFETY: `value` has `length` bytes.
+    unsafe { endpoint.getsockopt(level, name, (&raw mut value).cast(), &mut length) }?;
+    Ok(value.try_into().unwrap_or(0))
+}
+
+/// Sets when a silent peer is probed, and when it is given up.
+///
+/// TCP's values apply where they are the shorter. Nothing tells an idle queue pair that its peer
+/// has crashed, and a longer timeout would also slow the resending of a lost packet.
+fn pass_on_liveness(endpoint: Endpoint<'_>) -> Result<()> {
+    let tcp = |name| stored(endpoint, IPPROTO_TCP, name);
+    let (mut silence, mut timeout) = (KEEPALIVE, tcp(libc::TCP_USER_TIMEOUT)? * 1000);
+    if stored(endpoint, SOL_SOCKET, libc::SO_KEEPALIVE)? != 0 {
+        silence = silence.min(tcp(libc::TCP_KEEPIDLE)? * SECOND);
+        let probing = tcp(libc::TCP_KEEPINTVL)? * tcp(libc::TCP_KEEPCNT)? * SECOND;
+        if timeout == 0 && probing < PROBE_TIMEOUT {
+            timeout = probing;
+        }
+    }
+    endpoint.set_option(Opt::Keepalive, silence)?;
+    endpoint.set_option(Opt::PeerTimeout, timeout)
+}
+
+/// A socket timeout in microseconds. A negative one does not wait, and zero waits for ever.
+fn timeout(time: libc::timeval) -> u64 {
+    let micros = |seconds: u64| {
+        seconds
+            .saturating_mul(SECOND)
+            .saturating_add(time.tv_usec as u64)
+    };
+    u64::try_from(time.tv_sec).map_or(1, micros)
+}
+
+/// Passes on an option that the adopted socket has just taken.
+///
+/// # Safety
+///
+/// `value` must be the value that it took.
+unsafe fn pass_on(
+    endpoint: Endpoint<'_>,
+    level: c_int,
+    name: c_int,
+    value: *const c_void,
+) -> Result<()> {
+    let ring = |name| {
+        let size = stored(endpoint, SOL_SOCKET, name)?;
+        Ok(size.clamp(MIN_RING.into(), MAX_RING.into()))
+    };
+    // SAFETY: The socket refuses a value that is too short for these options.
+    let time = || unsafe { copy_in(value.cast()) }.map(timeout);
+    // SAFETY: As above.
+    let linger = || unsafe { copy_in(value.cast::<libc::linger>()) };
+    let settings = settings();
+    let (option, value) = match (level, name) {
+        (SOL_SOCKET, libc::SO_SNDTIMEO | SO_SNDTIMEO_NEW) => (Opt::SendTimeout, time()?),
+        (SOL_SOCKET, libc::SO_RCVTIMEO | SO_RCVTIMEO_NEW) => (Opt::ReceiveTimeout, time()?),
+        (SOL_SOCKET, libc::SO_RCVLOWAT) => (Opt::ReceiveLowat, stored(endpoint, level, name)?),
+        (SOL_SOCKET, libc::SO_LINGER) => {
+            let resets = linger().map(|linger| linger.l_onoff != 0 && linger.l_linger == 0)?;
+            (Opt::Linger, if resets { 0 } else { LINGER })
+        }
+        (SOL_SOCKET, libc::SO_SNDBUF | libc::SO_SNDBUFFORCE) if settings.send_ring.is_none() => {
+            (Opt::SendRing, ring(libc::SO_SNDBUF)?)
+        }
+        (SOL_SOCKET, libc::SO_RCVBUF | libc::SO_RCVBUFFORCE) if settings.receive_ring.is_none() => {
+            (Opt::ReceiveRing, ring(libc::SO_RCVBUF)?)
+        }
+        (IPPROTO_IP, libc::IP_TOS) | (IPPROTO_IPV6, libc::IPV6_TCLASS) if settings.program_tos => {
+            (Opt::TrafficClass, stored(endpoint, level, name)?)
+        }
+        (SOL_SOCKET, libc::SO_KEEPALIVE)
+        | (IPPROTO_TCP, libc::TCP_KEEPIDLE | libc::TCP_KEEPINTVL | libc::TCP_KEEPCNT)
+        | (IPPROTO_TCP, libc::TCP_USER_TIMEOUT) => return pass_on_liveness(endpoint),
+        _ => return Ok(()),
+    };
+    endpoint.set_option(option, value)
+}
+
+#[no_mangle]
+unsafe extern "C" fn setsockopt(
+    fd: RawFd,
+    level: c_int,
+    name: c_int,
+    value: *const c_void,
+    length: socklen_t,
+) -> c_int {
+    let ours = |endpoint: Endpoint<'_>| {
+        // The program would wait for notifications that never come.
+        if (level, name) == (SOL_SOCKET, SO_ZEROCOPY) {
+            return Err(Errno(libc::EOPNOTSUPP));
+        }
+        // SAFETY: By this function's contract.
+        unsafe {
+            endpoint.setsockopt(level, name, value, length)?;
+            // TCP has accepted it, so the call succeeds even where it comes too late for RDMA.
+            let _ = pass_on(endpoint, level, name, value);
+        }
+        Ok(())
+    };
+    // SAFETY: By this function's contract.
+    dispatch(fd, ours, || unsafe {
+        syscall!(SYS_setsockopt, fd, level, name, value, length)
+    })
+}
+
+#[no_mangle]
+unsafe extern "C" fn getsockopt(
+    fd: RawFd,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    length: *mut socklen_t,
+) -> c_int {
+    // SAFETY: By this function's contract.
+    let output = || unsafe { Output::new(value, length) };
+    let ours = |endpoint: Endpoint<'_>| {
+        match (level, name) {
+            (SOL_SOCKET, libc::SO_ERROR) => {
+                output()?.put_option(&(endpoint.option(Opt::Error)? as c_int).to_ne_bytes());
+            }
+            (SOL_SOCKET, libc::SO_ACCEPTCONN) => {
+                let listening = State::from_raw(endpoint.raw_status()?.state) == State::Listening;
+                output()?.put_option(&c_int::from(listening).to_ne_bytes());
+            }
+            (IPPROTO_TCP, libc::TCP_INFO) => tcp_info::get(endpoint, output()?)?,
+            // SAFETY: By this function's contract.
+            _ => unsafe { endpoint.getsockopt(level, name, value, length) }?,
+        }
+        Ok(())
+    };
+    // SAFETY: By this function's contract.
+    dispatch(fd, ours, || unsafe {
+        syscall!(SYS_getsockopt, fd, level, name, value, length)
+    })
+}
