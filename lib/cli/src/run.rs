@@ -2,29 +2,188 @@
 
 //! `rdmafd run`: starts a program with the shim preloaded.
 
+pub mod program;
+
+use std::env;
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use crate::error::{Error, Exit, Result};
+use clap::ValueHint;
+use rdmafd_settings::{Settings, Variable};
+
+use crate::error::{say, Error, Exit};
+
+const SHIM: &str = "librdmafd-preload.so";
+/// Names the shim's file, for an installation that keeps it somewhere unusual.
+const SHIM_VARIABLE: &str = "RDMAFD_SHIM";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    /// Refuse a connection that cannot use RDMA, and say why, instead of using TCP
+    #[arg(long)]
+    require_rdma: bool,
+
+    /// Report each connection's transport, and the reason, on standard error
+    #[arg(short, long)]
+    verbose: bool,
+
+    /// How long a silent peer delays the fall back to TCP [default: 250ms]
+    #[arg(long, value_name = "TIME", value_parser = checked(Variable::FallbackTimeout))]
+    fallback_timeout: Option<String>,
+
+    /// Choose the transport by the server's address, as in tcp=192.0.2.0/24:5000-5999
+    ///
+    /// The transport is auto, rdma or tcp. The subnet may be *, and an IPv6 one needs brackets if
+    /// ports follow. May be repeated; the first rule that matches wins.
+    #[arg(long, value_name = "RULE", value_parser = checked(Variable::Rules))]
+    rule: Vec<String>,
+
+    /// Let listeners take RDMA clients only from this subnet; may be repeated
+    ///
+    /// A firewall does not see RDMA. Other clients can still try TCP, which it does see.
+    #[arg(long, value_name = "SUBNET", value_parser = checked(Variable::Allow))]
+    allow: Vec<String>,
+
+    /// The type-of-service byte of RDMA packets, instead of the host's default
+    #[arg(long, value_name = "BYTE", value_parser = checked(Variable::TrafficClass))]
+    traffic_class: Option<String>,
+
+    /// Let the program's own IP_TOS and IPV6_TCLASS apply to RDMA
+    ///
+    /// They can take RoCE off the network's lossless class.
+    #[arg(long)]
+    program_tos: bool,
+
+    /// The size to which a send ring may grow, from 16K to 2M, instead of SO_SNDBUF or 512K
+    #[arg(long, value_name = "SIZE", value_parser = checked(Variable::SendRing))]
+    send_ring: Option<String>,
+
+    /// The size to which a receive ring may grow, from 16K to 2M, instead of SO_RCVBUF or 512K
+    #[arg(long, value_name = "SIZE", value_parser = checked(Variable::ReceiveRing))]
+    receive_ring: Option<String>,
+
+    /// The longest that a blocking call polls before it sleeps, from 0 to 10ms
+    #[arg(long, value_name = "TIME", value_parser = checked(Variable::BusyPoll))]
+    busy_poll: Option<String>,
+
+    /// The program, and its arguments
+    #[arg(
+        required = true,
+        trailing_var_arg = true,
+        value_name = "PROGRAM",
+        value_hint = ValueHint::CommandWithArguments
+    )]
     command: Vec<OsString>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let program = &args.command[0];
-    let error = Command::new(program)
-        .args(&args.command[1..])
-        .env("LD_PRELOAD", "librdmafd-preload.so")
-        .exec();
+fn checked(variable: Variable) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |text| match text {
+        "" => Err("expected a value".into()),
+        _ => variable.check(text),
+    }
+}
+
+impl Args {
+    /// What the options put in `variable`, if they say anything about it.
+    fn value(&self, variable: Variable) -> Option<String> {
+        let switch = |on: bool| on.then(|| "1".into());
+        let list = |items: &[String]| (!items.is_empty()).then(|| items.join(","));
+        match variable {
+            Variable::RequireRdma => switch(self.require_rdma),
+            Variable::Verbose => switch(self.verbose),
+            Variable::FallbackTimeout => self.fallback_timeout.clone(),
+            Variable::Rules => list(&self.rule),
+            Variable::Allow => list(&self.allow),
+            Variable::TrafficClass => self.traffic_class.clone(),
+            Variable::ProgramTos => switch(self.program_tos),
+            Variable::SendRing => self.send_ring.clone(),
+            Variable::ReceiveRing => self.receive_ring.clone(),
+            Variable::BusyPoll => self.busy_poll.clone(),
+            Variable::Sandboxed => None,
+        }
+    }
+}
+
+/// Replaces this process with the program, so that its signals and exit status are its own.
+pub fn run(args: Args) -> Result<ExitCode, Error> {
+    let settings = Settings::read(|variable| {
+        let given = args.value(variable).map(OsString::from);
+        given.or_else(|| env::var_os(variable.name()))
+    })
+    .map_err(|problem| Error::new(Exit::Usage, problem))?;
+    let [name, arguments @ ..] = args.command.as_slice() else {
+        return Err(Error::new(Exit::Usage, "name a program to run"));
+    };
+    let shown = name.to_string_lossy();
+
+    let mut command = Command::new(name);
+    command.args(arguments).env("LD_PRELOAD", preload_list()?);
+    for variable in Variable::ALL {
+        if let Some(value) = args.value(variable) {
+            command.env(variable.name(), value);
+        }
+    }
+    if let Some(obstacle) = program::obstacle(name) {
+        let problem = format!("{shown} cannot use RDMA: {obstacle}");
+        if settings.may_require_rdma() {
+            return Err(Error::new(Exit::CannotExecute, problem));
+        }
+        say(format_args!("{problem}; it runs on TCP"));
+    }
+
+    let error = command.exec();
     let exit = match error.kind() {
         ErrorKind::NotFound => Exit::NotFound,
         _ => Exit::CannotExecute,
     };
-    Err(Error::new(exit, format!("cannot run {program:?}: {error}")))
+    Err(Error::new(exit, format!("cannot run {shown}: {error}")))
+}
+
+/// The value of `LD_PRELOAD`. The shim goes last, since sanitizers insist on being first.
+fn preload_list() -> Result<OsString, Error> {
+    let is_separator = |byte: &u8| b": ".contains(byte);
+    let shim = find_shim()?.into_os_string();
+    if shim.as_bytes().iter().any(is_separator) {
+        let problem = format!(
+            "LD_PRELOAD cannot name {shim:?}, which has a space or a colon; \
+             copy it elsewhere and set {SHIM_VARIABLE}"
+        );
+        return Err(Error::new(Exit::Failure, problem));
+    }
+    let inherited = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let mut list = OsString::new();
+    for entry in inherited.as_bytes().split(is_separator) {
+        // A second copy of the shim would forward its calls to the first.
+        if !entry.is_empty() && !entry.ends_with(SHIM.as_bytes()) && entry != shim.as_bytes() {
+            list.push(std::ffi::OsStr::from_bytes(entry));
+            list.push(":");
+        }
+    }
+    list.push(shim);
+    Ok(list)
+}
+
+/// Looks beside this binary, as in the build tree, and then in its prefix's library directories.
+pub fn find_shim() -> Result<PathBuf, Error> {
+    let fail = |problem| Error::new(Exit::Failure, problem);
+    if let Some(path) = env::var_os(SHIM_VARIABLE).filter(|path| !path.is_empty()) {
+        return PathBuf::from(&path)
+            .canonicalize()
+            .map_err(|error| fail(format!("cannot use {SHIM_VARIABLE}={path:?}: {error}")));
+    }
+    let binary = env::current_exe()
+        .map_err(|error| fail(format!("cannot find {SHIM} ({error}); set {SHIM_VARIABLE}")))?;
+    let multiarch = format!("../lib/{}-linux-gnu", env::consts::ARCH);
+    let places = [".", "../lib", "../lib64", &multiarch];
+    let find = |place| binary.with_file_name(place).join(SHIM).canonicalize().ok();
+    places.iter().find_map(find).ok_or_else(|| {
+        fail(format!(
+            "cannot find {SHIM} near {}; run `make install`, or set {SHIM_VARIABLE} to its path",
+            binary.display()
+        ))
+    })
 }
