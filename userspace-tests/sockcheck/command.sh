@@ -1,0 +1,104 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# `rdmafd run` itself: its options, the programs it can start, and where it finds the shim.
+# shellcheck disable=SC2317,SC2016 # `check` calls the cases, and some hand scripts to a shell.
+# shellcheck source=talk.sh
+. ./talk.sh
+
+shim=/usr/lib/librdmafd-preload.so
+
+becomes_the_program() {
+	fails 7 '-v --rule' rdmafd run sh -c 'echo "$0 $1"; exit 7' -v --rule
+	matches '' bash -c 'exec rdmafd run sh -c "[ \$\$ = $$ ]"'
+	fails 127 '*cannot run nonexistent*' rdmafd run nonexistent
+	fails 126 '*cannot run /etc/passwd*' rdmafd run /etc/passwd
+}
+
+tuning() {
+	serve "$PEER_ADDR" rdmafd run --receive-ring 32K --traffic-class 32
+	matches 'rdma * class=106 send=65536 receive=2097152 poll=70 *' rdmafd run --send-ring 64K \
+		--receive-ring 2M --traffic-class 0x6a --busy-poll 70us talk call "$PEER_ADDR" "$port"
+	grep 'class=32 .* receive=32768' "$log"
+}
+
+tos_is_opt_in() {
+	serve "$PEER_ADDR" rdmafd run
+	matches 'rdma * class=-1 *' rdmafd run talk call "$PEER_ADDR" "$port" 16
+	matches 'rdma * class=16 *' rdmafd run --program-tos talk call "$PEER_ADDR" "$port" 16
+}
+
+bad_values() {
+	fails 2 '*--send-ring*16K to 2M*' rdmafd run --send-ring 3M true
+	fails 2 '*--rule*tcp=*' rdmafd run --rule 'udp=*' true
+	fails 2 '*--allow*' rdmafd run --allow '' true
+	RDMAFD_ALLOW=nonsense fails 2 '*RDMAFD_ALLOW*not a subnet*' rdmafd run true
+	RDMAFD_ALLOW=nonsense matches '' rdmafd run --allow 192.0.2.0/24 true
+	fails 125 '*RDMAFD_ALLOW*not a subnet*' env RDMAFD_ALLOW=nonsense LD_PRELOAD="$shim" true
+}
+
+the_environment_is_kept() {
+	matches "*LD_PRELOAD=$shim*RDMAFD_RULES=tcp=?:22*" rdmafd run --rule 'tcp=*:22' env -i env
+	matches 'tcp=?' rdmafd run --rule 'tcp=*:22' env 'RDMAFD_RULES=tcp=*' printenv RDMAFD_RULES
+	matches "libm.so.6:$shim" rdmafd run env LD_PRELOAD=libm.so.6 printenv LD_PRELOAD
+	LD_PRELOAD=libm.so.6 matches "libm.so.6:$shim" rdmafd run rdmafd run printenv LD_PRELOAD
+}
+
+static_program() {
+	serve "$PEER_ADDR" rdmafd run
+	matches '*statically linked*TCP*' rdmafd run inert-static
+	fails 126 '*statically linked*' rdmafd run --require-rdma inert-static
+	echo "#! $(command -v inert-static) word" >"$scratch/script"
+	chmod +x "$scratch/script"
+	fails 126 '*script*inert-static is statically*' rdmafd run --require-rdma "$scratch/script"
+	fails 126 '*another architecture*' rdmafd run --require-rdma inert-32
+	matches 'rdma *' rdmafd run --require-rdma /lib64/ld-linux-x86-64.so.2 "$(command -v talk)" \
+		call "$PEER_ADDR" "$port"
+}
+
+setuid_program() {
+	local tester=(setpriv --reuid=tester --regid=tester --clear-groups)
+	install -m 4755 /bin/true "$scratch/setuid"
+	install -m 2755 /bin/true "$scratch/setgid"
+	matches '*is setuid*TCP*' "${tester[@]}" rdmafd run "$scratch/setuid"
+	fails 126 '*is setgid*' "${tester[@]}" rdmafd run --require-rdma "$scratch/setgid"
+	matches '' rdmafd run --require-rdma "$scratch/setuid"
+}
+
+any_prefix() {
+	local place
+	install -D /usr/bin/rdmafd "$scratch/opt/bin/rdmafd"
+	ln -s opt/bin/rdmafd "$scratch/link"
+	fails 1 '*cannot find librdmafd-preload.so*RDMAFD_SHIM*' "$scratch/link" run true
+	RDMAFD_SHIM=$shim matches "$shim" "$scratch/link" run printenv LD_PRELOAD
+	for place in lib/x86_64-linux-gnu lib bin; do
+		install -D -t "$scratch/opt/$place" "$shim"
+		matches "$scratch/opt/$place/${shim##*/}" "$scratch/link" run printenv LD_PRELOAD
+	done
+	mv "$scratch/opt" "$scratch/o pt"
+	fails 1 '*a space or a colon*' "$scratch/o pt/bin/rdmafd" run true
+}
+
+# count CALLS COMMAND...: how many of these system calls COMMAND makes.
+count() {
+	strace -qq -f -e "trace=$1" -o "$scratch/trace" "${@:2}" >/dev/null 2>&1
+	wc -l <"$scratch/trace"
+}
+
+other_descriptors_cost_no_calls() {
+	local copy=(rdmafd run dd if=/dev/zero of=/dev/null bs=1) few many
+	few=$(count '!read,write' "${copy[@]}" count=100)
+	many=$(count '!read,write' "${copy[@]}" count=300)
+	echo "$few and $many other calls"
+	((few > 0 && many == few))
+}
+
+check 'it becomes the program' becomes_the_program
+check 'rings, traffic class and polling reach the kernel' tuning
+check "the program's IP_TOS applies only on request" tos_is_opt_in
+check 'bad values' bad_values
+check 'exec keeps the shim and its settings' the_environment_is_kept
+check 'programs without the right loader' static_program
+check 'setuid and setgid programs' setuid_program
+check 'the shim is found under any prefix' any_prefix
+check 'I/O on other descriptors costs no system call' other_descriptors_cost_no_calls
+finish

@@ -1,0 +1,263 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+/* Runs two-process socket scenarios whose expected results are Linux TCP's.
+ * Only plain libc calls are used, so any socket layer can be put underneath.
+ *
+ *   PROGRAM [--rdma | --fallback] ADDRESS [CASE...]
+ *
+ * With --rdma a case also fails unless an rxe device sent packets while it ran,
+ * and no connection went to TCP. With --fallback it fails unless an endpoint
+ * fell back to TCP, and none connected over RDMA.
+ * The variable CASE selects the cases whose names contain it.
+ * SERVER_NETNS=/run/netns/NAME puts the serving end in that network namespace.
+ */
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../../uapi/rdmafd.h"
+
+#ifndef CASE_SECONDS
+#define CASE_SECONDS 30
+#endif
+enum { WAIT_MS = 10000, MAX_CASES = 128 };
+
+static struct scenario {
+	const char *name;
+	void (*server)(int listener);
+	void (*client)(void);
+} cases[MAX_CASES];
+static int case_count, to_other, from_other;
+static struct sockaddr_in address;
+static int rdma, fallback;
+
+#define CASE(name)                                                            \
+	static void name##_server(int), name##_client(void);                  \
+	__attribute__((constructor)) static void name##_add(void)             \
+	{                                                                     \
+		cases[case_count++] =                                         \
+			(struct scenario){ #name, name##_server, name##_client }; \
+	}
+#define SERVER(name) CASE(name) static void name##_server(int listener __attribute__((unused)))
+#define CLIENT(name) static void name##_client(void)
+#define CHECK(holds)                                                          \
+	do {                                                                  \
+		if (!(holds)) {                                               \
+			dprintf(2, "# line %d: %s (errno: %m)\n", __LINE__, #holds); \
+			_exit(1);                                             \
+		}                                                             \
+	} while (0)
+#define FAILS(call, code) CHECK((call) == -1 && errno == (code))
+
+/* A side channel that orders the two ends without using the connection. */
+static inline void tell(void) { CHECK(write(to_other, "", 1) == 1); }
+static inline void await(void) { char c; CHECK(read(from_other, &c, 1) == 1); }
+
+static inline int dial(void)
+{
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	CHECK(fd >= 0 && connect(fd, (void *)&address, sizeof address) == 0);
+	return fd;
+}
+
+static inline int answer(int listener)
+{
+	int fd = accept(listener, NULL, NULL);
+	CHECK(fd >= 0);
+	return fd;
+}
+
+static inline void put(int fd, const char *text)
+{
+	CHECK(write(fd, text, strlen(text)) == (ssize_t)strlen(text));
+}
+
+static inline void fill(int fd, char *buffer, size_t length)
+{
+	for (ssize_t n; length; buffer += n, length -= n)
+		CHECK((n = read(fd, buffer, length)) > 0);
+}
+
+static inline void get(int fd, const char *text)
+{
+	char buffer[256];
+	fill(fd, buffer, strlen(text));
+	CHECK(memcmp(buffer, text, strlen(text)) == 0);
+}
+
+static inline void get_eof(int fd) { char c; CHECK(read(fd, &c, 1) == 0); }
+
+static inline int ready(int fd, int events, int ms)
+{
+	struct pollfd p = { fd, events, 0 };
+	CHECK(poll(&p, 1, ms) >= 0);
+	return p.revents;
+}
+
+static inline void unblock(int fd) { CHECK(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) == 0); }
+
+static inline void reap(pid_t pid)
+{
+	int status;
+	CHECK(waitpid(pid, &status, 0) == pid && status == 0);
+}
+
+/* The byte that belongs at a stream offset. */
+static inline char pattern(size_t at) { return (at * 2654435761u) >> 13; }
+
+static inline void put_pattern(int fd, size_t at, size_t end)
+{
+	char buffer[70001];
+	while (at < end) {
+		size_t n = 1 + (at * 31 + 7) % sizeof buffer;
+		n = n < end - at ? n : end - at;
+		for (size_t i = 0; i < n; i++)
+			buffer[i] = pattern(at + i);
+		CHECK(write(fd, buffer, n) == (ssize_t)n);
+		at += n;
+	}
+}
+
+static inline void get_pattern(int fd, size_t at, size_t end)
+{
+	char buffer[50021];
+	while (at < end) {
+		ssize_t n = read(fd, buffer, end - at < sizeof buffer ? end - at : sizeof buffer);
+		CHECK(n > 0);
+		for (ssize_t i = 0; i < n; i++)
+			CHECK(buffer[i] == pattern(at++));
+	}
+}
+
+static inline int pattern_file(size_t length)
+{
+	int fd = memfd_create("pattern", 0);
+	put_pattern(fd, 0, length);
+	CHECK(lseek(fd, 0, SEEK_SET) == 0);
+	return fd;
+}
+
+static long rxe_packets(void)
+{
+	long total = 0, n;
+	glob_t found;
+	usleep(30000); /* sysfs caches the counters for 10 ms */
+	if (glob("/sys/class/infiniband/*/ports/1/hw_counters/sent_pkts", 0, NULL, &found))
+		return 0;
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		FILE *f = fopen(found.gl_pathv[i], "r");
+		if (f && fscanf(f, "%ld", &n) == 1)
+			total += n;
+		if (f)
+			fclose(f);
+	}
+	globfree(&found);
+	return total;
+}
+
+static struct rdmafd_counters module_totals(void)
+{
+	struct rdmafd_info info = {};
+	if (rdma || fallback) {
+		int device = open(RDMAFD_DEVICE, O_RDWR);
+		CHECK(device >= 0 && ioctl(device, RDMAFD_IOC_INFO, &info) == 0);
+		close(device);
+	}
+	return info.totals;
+}
+
+static pid_t start_end(struct scenario *c, int is_server, int out, int in)
+{
+	pid_t pid = fork();
+	if (pid)
+		return pid;
+	setpgid(0, 0);
+	alarm(CASE_SECONDS);
+	to_other = out, from_other = in;
+	if (is_server) {
+		if (getenv("SERVER_NETNS"))
+			CHECK(setns(open(getenv("SERVER_NETNS"), O_RDONLY | O_CLOEXEC), CLONE_NEWNET) == 0);
+		int on = 1, listener = socket(AF_INET, SOCK_STREAM, 0);
+		CHECK(setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0);
+		CHECK(bind(listener, (void *)&address, sizeof address) == 0);
+		CHECK(listen(listener, 256) == 0);
+		tell();
+		c->server(listener);
+	} else {
+		await();
+		c->client();
+	}
+	exit(0);
+}
+
+static int run(struct scenario *c)
+{
+	int down[2], up[2], status, passed = 1;
+	CHECK(pipe(down) == 0 && pipe(up) == 0);
+	pid_t server = start_end(c, 1, down[1], up[0]);
+	pid_t client = start_end(c, 0, up[1], down[0]);
+	close(down[0]), close(down[1]), close(up[0]), close(up[1]);
+	for (int left = 2; left; left--) {
+		wait(&status);
+		if (status && passed && WIFSIGNALED(status))
+			printf("# ended by signal %d\n", WTERMSIG(status));
+		passed &= status == 0;
+		if (status || left == 1)
+			kill(-server, SIGKILL), kill(-client, SIGKILL);
+	}
+	return passed;
+}
+
+int main(int argc, char **argv)
+{
+	int passed = 0, failed = 0;
+	rdma = argc > 1 && !strcmp(argv[1], "--rdma");
+	fallback = argc > 1 && !strcmp(argv[1], "--fallback");
+	argc -= rdma + fallback, argv += rdma + fallback;
+	address.sin_family = AF_INET;
+	if (argc < 2 || inet_pton(AF_INET, argv[1], &address.sin_addr) != 1)
+		return fputs("usage: [--rdma | --fallback] IPV4-ADDRESS [CASE...]\n", stderr), 2;
+	setbuf(stdout, NULL);
+	for (int i = 0; i < case_count; i++) {
+		int wanted = argc == 2;
+		for (int a = 2; a < argc; a++)
+			wanted |= !strcmp(argv[a], cases[i].name);
+		if (!wanted || (getenv("CASE") && !strstr(cases[i].name, getenv("CASE"))))
+			continue;
+		address.sin_port = htons(10000 + getpid() % 100 * MAX_CASES + i);
+		long before = rdma ? rxe_packets() : 0;
+		struct rdmafd_counters old = module_totals();
+		int ok = run(&cases[i]);
+		struct rdmafd_counters new = module_totals();
+		int used_rdma = new.connections != old.connections;
+		int used_tcp = new.fallbacks != old.fallbacks;
+		if (ok && (used_rdma != rdma || used_tcp != fallback))
+			ok = 0, printf("# used RDMA: %d; fell back: %d\n", used_rdma, used_tcp);
+		if (ok && rdma && rxe_packets() == before)
+			ok = 0, puts("# no RDMA packet was sent");
+		ok ? passed++ : failed++;
+		printf("%s %d %s\n", ok ? "ok" : "not ok", passed + failed, cases[i].name);
+	}
+	printf("1..%d\n# %d passed, %d failed\n", passed + failed, passed, failed);
+	return failed || (!passed && !getenv("CASE"));
+}

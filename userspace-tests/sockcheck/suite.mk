@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# The preload shim. Each scenario program runs three ways: on plain TCP, which
+# is the oracle; over RDMA; and on endpoints that have fallen back to TCP.
+
+scenarios := sockcheck calls options lifetime threads readiness
+c-programs := $(scenarios) talk inert-static inert-32
+inert-static.sources := inert.c
+inert-static.cflags := -static
+inert-32.sources := inert.c
+inert-32.cflags := -m32
+
+# Emulation is too slow for the default timeout.
+shim := rdmafd run --fallback-timeout 20s
+define three-ways
+tcp-$1.command := SERVER_NETNS=$$$$PEER_NETNS $(out)/$1 $$$$PEER_ADDR
+tcp-$1.product := none
+rdma-$1.command := SERVER_NETNS=$$$$PEER_NETNS $(shim) $(out)/$1 --rdma $$$$PEER_ADDR
+fallback-$1.command := $(shim) $(out)/$1 --fallback 127.0.0.1
+$(foreach way,tcp rdma fallback,$(eval $(way)-$1.needs := $1))
+guest-tests += tcp-$1 rdma-$1 fallback-$1
+endef
+$(foreach scenario,$(scenarios),$(eval $(call three-ways,$(scenario))))
+
+guest-tests += command.sh fallback.sh
+command.sh.needs := talk inert-static inert-32
+fallback.sh.needs := talk
+# It removes a device and the module.
+alone := fallback.sh
+quick := rdma-sockcheck rdma-lifetime fallback-readiness fallback.sh
+
+host-tests := settings
+settings.cargo := -p rdmafd-settings --test parse
+product := cli preload
