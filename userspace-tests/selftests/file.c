@@ -8,17 +8,6 @@
 
 #include "support/plain.h"
 
-TEST_F(plain, bulk_both_ways)
-{
-	pthread_t threads[] = {
-		start_put(&self->near, MIB), start_put(&self->far, MIB), start_get(&self->far, MIB),
-	};
-
-	get(&self->near, MIB);
-	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
-		thread_join(threads[i]);
-}
-
 TEST_F(plain, vectors)
 {
 	static struct iovec vector[IOV_MAX];

@@ -4,17 +4,20 @@
 # These need uapi/rdmafd.h alone.
 raw := connection addresses options network file uring lease rules migration rings bad_input \
 	token buffer isolation limits container parameters fuzz stress compat
+# These take the fast path through librdmafd.
+linked := stream closing readiness library interleave fork handover
 
-c-programs := $(raw)
+c-programs := $(raw) $(linked)
 host-tests := header.sh
 guest-tests := $(c-programs)
 product := none
 deadline := 400
 
-quick := file lease rules migration bad_input token buffer isolation fuzz stress
+quick := file lease rules migration bad_input token buffer isolation fuzz stress \
+	closing interleave
 siw := $(filter-out network container parameters,$(guest-tests))
 alone := parameters
-soak := rules token fuzz stress
+soak := rules token fuzz stress closing readiness library interleave fork handover
 
 # The harness is the one in the source of the lab's kernel.
 CPPFLAGS += -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
@@ -25,11 +28,15 @@ CFLAGS += -Wno-sign-compare
 support := $(addprefix support/,check.c process.c endpoint.c pair.c holder.c)
 objects := $(support:support/%.c=$(out)/%.o)
 $(foreach name,$(raw),$(eval $(name).sources := $(name).c $(objects)))
+$(foreach name,$(linked),\
+	$(eval $(name).sources := $(name).c $(objects) $(out)/route.o $(out)/records.o)\
+	$(eval $(name).product := capi)$(eval $(name).libs := -lrdmafd))
 
 uring.libs := -luring
 compat.sources := compat.c $(support)
 compat.cflags := -m32
 header.sh.needs :=
 
-$(out)/%.o: support/%.c suite.mk $(wildcard support/*.h $(top)/uapi/*.h) | $(out)
+$(out)/%.o: support/%.c suite.mk \
+		$(wildcard support/*.h $(top)/uapi/*.h $(top)/lib/capi/include/*.h) | $(out)
 	$(CC) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
