@@ -75,7 +75,7 @@ pack() {
 
 make -s install DESTDIR="$trees/rdmafd" PREFIX=/usr LIBDIR="/$libdir"
 find "$trees/rdmafd/usr/share/man" -type f -exec gzip -9n {} +
-take librdmafd0 "$libdir/librdmafd.so.*"
+take librdmafd1 "$libdir/librdmafd.so.*"
 take librdmafd-dev usr/include "$libdir/librdmafd.so" "$libdir/pkgconfig" 'usr/share/man/man[3]'
 
 source=$trees/rdmafd-dkms/usr/src/rdmafd-$version
@@ -88,6 +88,6 @@ mkdir -p "$source"
 echo rdmafd | install -D -m 644 /dev/stdin "$trees/rdmafd-dkms/usr/lib/modules-load.d/rdmafd.conf"
 
 copyright >"$work/copyright"
-for package in librdmafd0 librdmafd-dev rdmafd rdmafd-dkms; do
+for package in librdmafd1 librdmafd-dev rdmafd rdmafd-dkms; do
 	pack "$package"
 done

@@ -30,7 +30,7 @@ files += $(call as,$(DATADIR)/bash-completion/completions/rdmafd,lib/cli/complet
 endif
 ifneq ($(filter capi,$(parts)),)
 files += $(built.capi):$(LIBDIR)/$(notdir $(built.capi))
-links += $(notdir $(built.capi)):$(LIBDIR)/$(SONAME) $(SONAME):$(LIBDIR)/librdmafd.so
+links += $(SONAME):$(LIBDIR)/librdmafd.so
 pkg-config := $(LIBDIR)/pkgconfig/rdmafd.pc
 endif
 ifneq ($(filter preload,$(parts)),)

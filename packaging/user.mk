@@ -12,10 +12,10 @@ $(error PRODUCT='$(PRODUCT)' is unknown; use none, or some of cli, capi and prel
 endif
 parts := $(patsubst lib/%/Cargo.toml,%,$(wildcard $(PRODUCT:%=lib/%/Cargo.toml)))
 
-SONAME := librdmafd.so.0
+SONAME := librdmafd.so.1
 built := $(CARGO_TARGET_DIR)/release
 built.cli := $(built)/rdmafd
-built.capi := $(built)/librdmafd.so.$(VERSION)
+built.capi := $(built)/$(SONAME)
 built.preload := $(built)/librdmafd-preload.so
 
 # cargo runs only when a source has changed, so that `sudo make install` after

@@ -58,12 +58,13 @@ second_guest() {
 }
 
 export -p | grep -Ev '^declare -x (OLD)?PWD' >/run/lab.env
-echo "$role" >/proc/sys/kernel/hostname
+if [ "$role" = second ]; then name=lab-peer; else name=lab; fi
+echo "$name" >/proc/sys/kernel/hostname
 echo 'tester:x:1000:1000::/home/tester:/bin/bash' >>/etc/passwd
 echo 'tester:*:20000::::::' >>/etc/shadow
 echo 'tester:x:1000:' >>/etc/group
 install -d -o 1000 -g 1000 /home/tester
-printf '%s\n' "127.0.0.1 localhost $role" '::1 localhost' \
+printf '%s\n' "127.0.0.1 localhost $name" '::1 localhost' \
 	"$LOCAL_ADDR local" "$PEER_ADDR peer" >/etc/hosts
 : >/etc/resolv.conf
 echo '+memory +rdma' >/sys/fs/cgroup/cgroup.subtree_control
