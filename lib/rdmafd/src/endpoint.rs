@@ -19,9 +19,9 @@ pub use types::{Accepted, BufferHandle, Direction, Family, Opt, Wait};
 
 /// A borrowed descriptor of an endpoint. `uapi/rdmafd.h` gives the details of each call.
 ///
-/// Apart from [`Self::allow`] and [`Self::status`], the methods are async-signal-safe, call no
-/// wrapper that a preloaded library could replace, and leave `errno` alone. On another kind of file
-/// they fail as any unknown ioctl does, usually with `ENOTTY`.
+/// Apart from [`Self::status`], the methods are async-signal-safe, bypass the C library's `ioctl`,
+/// which a preloaded library may replace, and leave `errno` alone. On another kind of file they
+/// fail as any unknown ioctl does, usually with `ENOTTY`.
 #[derive(Clone, Copy, Debug)]
 pub struct Endpoint<'fd> {
     fd: RawFd,
@@ -126,15 +126,19 @@ impl<'fd> Endpoint<'fd> {
             .map(drop)
     }
 
-    /// Limits the peers that a listener takes over RDMA. An empty list allows all.
+    /// Limits the peers that a listener takes over RDMA, to at most 256 subnets. None allows all.
     pub fn allow(self, subnets: &[Subnet]) -> Result<()> {
-        let subnets: Vec<_> = subnets.iter().copied().map(rdmafd_subnet::from).collect();
+        let mut room = [rdmafd_subnet::default(); 256];
+        let raw = room.get_mut(..subnets.len()).ok_or(Errno(libc::EINVAL))?;
+        for (raw, &subnet) in raw.iter_mut().zip(subnets) {
+            *raw = subnet.into();
+        }
         let mut allow = rdmafd_allow {
-            subnets: subnets.as_ptr() as u64,
-            count: subnets.len().try_into().unwrap_or(u32::MAX),
+            subnets: raw.as_ptr() as u64,
+            count: raw.len() as u32,
             flags: 0,
         };
-        // SAFETY: the request takes this structure, and only reads `subnets`.
+        // SAFETY: the request takes this structure, and only reads `raw`.
         unsafe { self.call(RDMAFD_IOC_ALLOW, &mut allow) }.map(drop)
     }
 
