@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* What only a C caller can do to librdmafd: cancel, jump, and pass bad pointers. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <librdmafd.h>
+#include <netinet/in.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define CHECK(condition)                                                               \
+	do {                                                                           \
+		if (!(condition)) {                                                    \
+			printf("# line %d: %s (%s)\n", __LINE__, #condition, rdmafd_error()); \
+			exit(1);                                                       \
+		}                                                                      \
+	} while (0)
+#define FAILS(error, call) CHECK((call) == -1 && errno == (error))
+
+static int listener, client, server;
+
+static void connect_pair(void)
+{
+	struct sockaddr_in address, peer, local;
+	socklen_t length = sizeof(address);
+
+	CHECK((listener = rdmafd_listen_on(getenv("LOCAL_ADDR"), "0", 0)) >= 0);
+	CHECK(!rdmafd_getsockname(listener, (void *)&address, &length));
+	CHECK((client = rdmafd_socket(AF_INET, 0)) >= 0);
+	CHECK(!rdmafd_connect(client, (void *)&address, length));
+	CHECK((server = rdmafd_accept(listener, (void *)&peer, &length, 0)) >= 0);
+	CHECK(!rdmafd_getsockname(client, (void *)&local, &length));
+	CHECK(length == sizeof(peer) && !memcmp(&peer, &local, length));
+	CHECK(!rdmafd_take_fast_path(client) && !rdmafd_take_fast_path(server));
+}
+
+static struct rdmafd_direction_status status_of(int fd, int direction)
+{
+	struct rdmafd_status status;
+
+	CHECK(!rdmafd_get_status(fd, &status, sizeof(status)));
+	return status.directions[direction];
+}
+
+static void check_still_fast(void)
+{
+	char byte = 0;
+
+	CHECK(rdmafd_send(client, "x", 1, 0) == 1);
+	CHECK(rdmafd_recv(server, &byte, 1, 0) == 1 && byte == 'x');
+	CHECK(status_of(server, RDMAFD_RECEIVE).kernel_bytes == 0);
+}
+
+static void count_cleanup(void *count)
+{
+	++*(int *)count;
+}
+
+static void *block_in_recv(void *cleanups)
+{
+	char bytes[2];
+
+	pthread_cleanup_push(count_cleanup, cleanups);
+	rdmafd_recv(server, bytes, sizeof(bytes), MSG_WAITALL);
+	pthread_cleanup_pop(0);
+	return NULL;
+}
+
+static void *block_in_accept(void *cleanups)
+{
+	pthread_cleanup_push(count_cleanup, cleanups);
+	rdmafd_accept(listener, NULL, NULL, 0);
+	pthread_cleanup_pop(0);
+	return NULL;
+}
+
+static void cancellation(void)
+{
+	pthread_t threads[2];
+	int cleanups = 0;
+	void *result;
+
+	CHECK(!pthread_create(&threads[0], NULL, block_in_accept, &cleanups));
+	CHECK(!pthread_create(&threads[1], NULL, block_in_recv, &cleanups));
+	CHECK(rdmafd_send(client, "x", 1, 0) == 1);
+	while (status_of(server, RDMAFD_RECEIVE).cursor == 0)
+		usleep(1000);
+	for (int i = 0; i < 2; i++) {
+		CHECK(!pthread_cancel(threads[i]) && !pthread_join(threads[i], &result));
+		CHECK(result == PTHREAD_CANCELED && cleanups == i + 1);
+	}
+	check_still_fast();
+}
+
+static void every(long microseconds, void (*handler)(int), int flags)
+{
+	struct sigaction action = { .sa_handler = handler, .sa_flags = flags };
+	struct itimerval timer = { { 0, microseconds }, { 0, microseconds } };
+
+	CHECK(!sigaction(SIGALRM, &action, NULL) && !setitimer(ITIMER_REAL, &timer, NULL));
+}
+
+static sigjmp_buf escape;
+
+static void jump(int signal)
+{
+	siglongjmp(escape, signal);
+}
+
+static void long_jump(void)
+{
+	char byte;
+
+	if (!sigsetjmp(escape, 1)) {
+		every(500000, jump, 0);
+		rdmafd_recv(server, &byte, 1, 0);
+		CHECK(!"the receive returned");
+	}
+	every(0, SIG_IGN, 0);
+	check_still_fast();
+}
+
+static void nothing(int signal)
+{
+	(void)signal;
+}
+
+static void interruption(void)
+{
+	static char bytes[8 << 20];
+	ssize_t sent;
+
+	every(50000, nothing, 0);
+	FAILS(EINTR, rdmafd_recv(server, bytes, 1, 0));
+	/* A call that has moved bytes returns their count, even with SA_RESTART. */
+	every(50000, nothing, SA_RESTART);
+	CHECK(rdmafd_send(client, "x", 1, 0) == 1);
+	CHECK(rdmafd_recv(server, bytes, 10, MSG_WAITALL) == 1);
+	sent = rdmafd_send(server, bytes, sizeof(bytes), 0);
+	CHECK(sent > 0 && sent < (ssize_t)sizeof(bytes));
+}
+
+static void *migrate_then_signal(void *thread)
+{
+	while (status_of(server, RDMAFD_RECEIVE).cursor == 0)
+		usleep(1000);
+	CHECK(!rdmafd_migrate(server, RDMAFD_CAUSE_REQUEST));
+	for (;;) {
+		usleep(100000);
+		pthread_kill(*(pthread_t *)thread, SIGALRM);
+	}
+	return NULL;
+}
+
+static void interruption_after_migration(void)
+{
+	static pthread_t self, other;
+	char bytes[10];
+
+	self = pthread_self();
+	every(0, nothing, SA_RESTART);
+	CHECK(rdmafd_send(client, "x", 1, 0) == 1);
+	CHECK(!pthread_create(&other, NULL, migrate_then_signal, &self));
+	CHECK(rdmafd_recv(server, bytes, sizeof(bytes), MSG_WAITALL) == 1);
+}
+
+static void spans(void)
+{
+	struct rdmafd_span span;
+
+	CHECK(rdmafd_reserve(client, &span, 5, 0) == 5 && span.length == 5);
+	memcpy(span.data, "hello", 5);
+	FAILS(EINVAL, rdmafd_consume(&span, 5));
+	CHECK(!rdmafd_commit(&span, 4));
+	FAILS(EINVAL, rdmafd_commit(&span, 1));
+	CHECK(rdmafd_peek(server, &span, 0) == 4 && !memcmp(span.data, "hell", 4));
+	CHECK(!rdmafd_consume(&span, 4));
+	FAILS(EAGAIN, rdmafd_peek(server, &span, MSG_DONTWAIT));
+	FAILS(EINVAL, rdmafd_consume(&span, 0));
+	check_still_fast();
+}
+
+static void tokens_and_buffers(void)
+{
+	static char memory[] = "registered";
+	char token[RDMAFD_TOKEN_SIZE], first[4], second[6];
+	struct iovec vector[] = { { first, sizeof(first) }, { second, sizeof(second) } };
+	uint32_t handle;
+	uint64_t end;
+
+	CHECK(!rdmafd_register(client, memory, 10, &handle));
+	FAILS(ERANGE, rdmafd_export(client, 0, RDMAFD_UNSET, token, sizeof(token) - 1));
+	CHECK(!rdmafd_export(client, 0, RDMAFD_UNSET, token, sizeof(token)));
+	CHECK(!rdmafd_close(client) && (client = rdmafd_import(token, 0)) >= 0);
+	FAILS(ENOKEY, rdmafd_revoke(token));
+	CHECK(strstr(rdmafd_error(), "spent"));
+	CHECK(rdmafd_send_buffer(client, handle, 0, 10, 0, &end) == 10 && end == 10);
+	CHECK(!rdmafd_wait_sent(client, end, 0) && !rdmafd_unregister(client, handle));
+	CHECK(rdmafd_recvv(server, vector, 2, MSG_WAITALL) == 10);
+	CHECK(!memcmp(first, "regi", 4) && !memcmp(second, "stered", 6));
+	CHECK(rdmafd_sendv(server, vector, 2, 0) == 10 && !rdmafd_shutdown(server, SHUT_WR));
+	CHECK(rdmafd_recv(client, token, sizeof(token), MSG_WAITALL) == 10);
+	CHECK(!memcmp(token, memory, 10));
+}
+
+static void bad_arguments(void)
+{
+	struct sockaddr local = { .sa_family = AF_UNIX };
+	uint64_t value;
+
+	FAILS(EFAULT, rdmafd_send(client, NULL, 1, 0));
+	FAILS(EFAULT, rdmafd_sendv(client, NULL, 1, 0));
+	FAILS(EBADF, rdmafd_send(-1, "x", 1, 0));
+	FAILS(EOPNOTSUPP, rdmafd_send(client, "x", 1, MSG_OOB));
+	CHECK(rdmafd_send(client, "", 0, 0) == 0);
+	FAILS(EFAULT, rdmafd_reserve(client, NULL, 1, 0));
+	FAILS(EFAULT, rdmafd_import(NULL, 0));
+	FAILS(EAFNOSUPPORT, rdmafd_socket(AF_UNIX, 0));
+	FAILS(EAFNOSUPPORT, rdmafd_bind(client, &local, sizeof(local)));
+	FAILS(EINVAL, rdmafd_bind(client, &local, 1));
+	FAILS(EINVAL, rdmafd_listen_on(NULL, "0", 1 << 20));
+	FAILS(EINVAL, rdmafd_shutdown(client, 3));
+	FAILS(ENOPROTOOPT, rdmafd_get_option(client, 999, &value));
+	CHECK(!rdmafd_set_option(client, RDMAFD_OPT_LINGER, 1000000));
+	CHECK(!rdmafd_get_option(client, RDMAFD_OPT_LINGER, &value) && value == 1000000);
+	FAILS(ENXIO, rdmafd_connect_to(getenv("LOCAL_ADDR"), "no-such-service", 0));
+	CHECK(strstr(rdmafd_error(), "no-such-service"));
+}
+
+int main(void)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} cases[] = {
+		{ "a cancelled thread leaves the fast path free", cancellation },
+		{ "a jump out of a blocked call leaves the fast path free", long_jump },
+		{ "a signal gives EINTR or a partial count", interruption },
+		{ "a signal gives a partial count after a migration", interruption_after_migration },
+		{ "a span ends once", spans },
+		{ "a registered buffer follows a token", tokens_and_buffers },
+		{ "bad arguments", bad_arguments },
+	};
+	const char *only = getenv("CASE");
+	int count = 0, failed = 0, status;
+
+	setlinebuf(stdout);
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		if (only && !strstr(cases[i].name, only))
+			continue;
+		if (!fork()) {
+			connect_pair();
+			cases[i].run();
+			exit(0);
+		}
+		CHECK(wait(&status) > 0);
+		printf("%s %d %s\n", status ? "not ok" : "ok", ++count, cases[i].name);
+		failed |= status;
+	}
+	printf("1..%d\n", count);
+	return failed != 0;
+}
