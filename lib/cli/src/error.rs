@@ -2,6 +2,7 @@
 
 //! What went wrong, as a sentence for a person and a status for a script.
 
+use std::ffi::OsStr;
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -37,6 +38,23 @@ impl Error {
             exit,
             message: message.to_string(),
         }
+    }
+
+    /// The module cannot be reached. The crate's errors say what to do about that.
+    pub fn unavailable(error: impl Display) -> Self {
+        Self::new(Exit::Unavailable, error)
+    }
+
+    /// A program did not start.
+    pub fn cannot_run(program: &OsStr, error: io::Error) -> Self {
+        let exit = match error.kind() {
+            io::ErrorKind::NotFound => Exit::NotFound,
+            _ => Exit::CannotExecute,
+        };
+        Self::new(
+            exit,
+            format!("cannot run {}: {error}", program.to_string_lossy()),
+        )
     }
 
     /// A failure to write to standard output.

@@ -2,9 +2,15 @@
 
 //! The `rdmafd` command.
 
-#[allow(dead_code)]
+mod doctor;
+mod duration;
 mod error;
+#[cfg(test)]
+mod generated;
+mod ls;
+mod netcat;
 mod run;
+mod text;
 
 use std::process::ExitCode;
 
@@ -22,11 +28,24 @@ struct Cli {
 enum Command {
     /// Run an unmodified program with its TCP connections over RDMA
     Run(run::Args),
+    /// Wait for a connection, and join it to standard input and output
+    Listen(netcat::listen::Args),
+    /// Make a connection, and join it to standard input and output
+    Connect(netcat::connect::Args),
+    /// List listeners and connections, with the processes that hold them
+    Ls(ls::Args),
+    /// Check this host, and print the command that fixes each problem
+    Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {
+    let succeed = |()| ExitCode::SUCCESS;
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(args),
+        Command::Listen(args) => netcat::listen::run(args).map(succeed),
+        Command::Connect(args) => netcat::connect::run(args).map(succeed),
+        Command::Ls(args) => ls::run(args).map(succeed),
+        Command::Doctor(args) => doctor::run(args),
     };
     outcome.unwrap_or_else(error::Error::report)
 }

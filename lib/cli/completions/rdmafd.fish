@@ -1,0 +1,81 @@
+# Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
+function __fish_rdmafd_global_optspecs
+    string join \n h/help V/version
+end
+
+function __fish_rdmafd_needs_command
+    # Figure out if the current invocation already has a command.
+    set -l cmd (commandline -opc)
+    set -e cmd[1]
+    argparse -s (__fish_rdmafd_global_optspecs) -- $cmd 2>/dev/null
+    or return
+    if set -q argv[1]
+        # Also print the command, so this can be used to figure out what it is.
+        echo $argv[1]
+        return 1
+    end
+    return 0
+end
+
+function __fish_rdmafd_using_subcommand
+    set -l cmd (__fish_rdmafd_needs_command)
+    test -z "$cmd"
+    and return 1
+    contains -- $cmd[1] $argv
+end
+
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -s h -l help -d 'Print help'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -s V -l version -d 'Print version'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "run" -d 'Run an unmodified program with its TCP connections over RDMA'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "listen" -d 'Wait for a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l fallback-timeout -d 'How long a silent peer delays the fall back to TCP [default: 250ms]' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l rule -d 'Choose the transport by the server\'s address, as in tcp=192.0.2.0/24:5000-5999' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l allow -d 'Let listeners take RDMA clients only from this subnet; may be repeated' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l traffic-class -d 'The type-of-service byte of RDMA packets, instead of the host\'s default' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l send-ring -d 'The size to which a send ring may grow, from 16K to 2M, instead of SO_SNDBUF or 512K' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l receive-ring -d 'The size to which a receive ring may grow, from 16K to 2M, instead of SO_RCVBUF or 512K' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l busy-poll -d 'The longest that a blocking call polls before it sleeps, from 0 to 10ms' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l require-rdma -d 'Refuse a connection that cannot use RDMA, and say why, instead of using TCP'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -s v -l verbose -d 'Report each connection\'s transport, and the reason, on standard error'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l program-tos -d 'Let the program\'s own IP_TOS and IPV6_TCLASS apply to RDMA'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -l allow -d 'Take clients only from this subnet; may be repeated' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -l max-connections -d 'How many copies of the program may run at once; further clients wait' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -l traffic-class -d 'The type-of-service byte of RDMA packets, instead of the host\'s default' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -s e -l exec -d 'Run a program with the connection as its standard input and output' -r -f -a "(__fish_complete_command)"
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -s 4 -l ipv4 -d 'Use IPv4 only'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -s 6 -l ipv6 -d 'Use IPv6 only'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -s n -l no-stdin -d 'Send nothing, and leave standard input unread'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -s q -l quiet -d 'Show no progress bar'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -s v -l verbose -d 'Report addresses and connections on standard error'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s w -l timeout -d 'How long to wait for each of the host\'s addresses [default: 30s]' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -l traffic-class -d 'The type-of-service byte of RDMA packets, instead of the host\'s default' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s e -l exec -d 'Run a program with the connection as its standard input and output' -r -f -a "(__fish_complete_command)"
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s 4 -l ipv4 -d 'Use IPv4 only'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s 6 -l ipv6 -d 'Use IPv6 only'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s n -l no-stdin -d 'Send nothing, and leave standard input unread'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s q -l quiet -d 'Show no progress bar'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s v -l verbose -d 'Report addresses and connections on standard error'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -l port -d 'Show only endpoints with this port at either end' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -l pid -d 'Show only endpoints that this process holds' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s w -l watch -d 'List again at this interval, with rates and migrations' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s c -l count -d 'Stop watching after this many listings' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s i -l info -d 'Show what each direction is waiting for, and why connections recently failed'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s j -l json -d 'Print everything, with the module\'s totals, as one line of JSON'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s l -l listening -d 'Show only listeners'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s H -l no-header -d 'Leave out the heading'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s h -l help -d 'Print help'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand doctor" -s q -l quiet -d 'Leave out the checks that passed'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand doctor" -s h -l help -d 'Print help'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "run" -d 'Run an unmodified program with its TCP connections over RDMA'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "listen" -d 'Wait for a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
