@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""`rdmafd doctor`. Each case breaks something, and mends it by running what the doctor prints."""
+
+import os
+import re
+from pathlib import Path
+
+from fixtures import CliCase
+from guest import AS_TESTER, output, run, wait_for, wait_for_listener
+
+NODE = Path("/dev/rdmafd")
+# The guest has no sudo, and the fixes run as root already.
+SUDO = 'sudo() { "$@"; }'
+
+
+def fixes(report):
+    return re.findall(r"^ +\$ (.*)", report, re.MULTILINE)
+
+
+def shell(*lines, prefix=()):
+    return output(*prefix, "bash", "-ec", "\n".join([SUDO, *lines]))
+
+
+class Doctor(CliCase):
+    def diagnose(self, symptom, *prefix, status=1):
+        """Checks that the doctor sees the symptom, and returns the fixes."""
+        report = output(*prefix, "rdmafd", "doctor", status=status)
+        self.assertRegex(report, f"(?m)^(PROBLEM|warning) .*{symptom}")
+        self.assertTrue(fixes(report), report)
+        return fixes(report)
+
+    def assertHealthy(self, *prefix):
+        self.assertEqual(output(*prefix, "rdmafd", "doctor", "--quiet"), "")
+
+    def unload(self):
+        self.addCleanup(run, "modprobe", "rdmafd")
+        wait_for("it to unload", lambda: run("rmmod", "rdmafd", status=None).returncode == 0)
+
+    def test_a_healthy_host(self):
+        report = output(*AS_TESTER, "rdmafd", "doctor")
+        self.assertEqual({line.split()[0] for line in report.splitlines()}, {"ok"}, report)
+        for text in "module", str(NODE), "rxe0/1 on veth0", "192.0.2.1", "2001:db8::1", "MEMLOCK":
+            self.assertIn(text, report)
+        self.assertNotIn("rxe1", report)
+
+    def test_module_not_loaded(self):
+        self.unload()
+        for command in ["ls"], ["listen", self.port], ["connect", "peer", self.port]:
+            self.assertIn(b"modprobe rdmafd", run("rdmafd", *command, status=4).stderr)
+
+        index = f"/lib/modules/{os.uname().release}/modules.dep"
+        uninstalled = "unshare", "-m", "sh", "-c", f'mount --bind /dev/null {index} && "$@"', "-"
+        self.assertIn("make modules_install", self.diagnose("not installed", *uninstalled))
+
+        shell(*self.diagnose("not loaded"))
+        self.assertHealthy()
+
+    def test_device_node(self):
+        # The module's own node is put aside, so that it still goes when the module does.
+        kept = NODE.rename("/dev/rdmafd.kept")
+        self.addCleanup(kept.rename, NODE)
+        shell(*self.diagnose("is missing"))
+        self.assertHealthy(*AS_TESTER)
+
+        NODE.chmod(0o600)
+        (fix,) = self.diagnose("may not open", *AS_TESTER)
+        self.assertRegex(fix, "^sudo ")
+        shell(fix)
+        self.assertHealthy(*AS_TESTER)
+
+        NODE.unlink()
+        NODE.touch()
+        shell(*self.diagnose("is not the module's device"))
+        self.assertHealthy(*AS_TESTER)
+
+    def test_from_a_bare_interface_to_a_connection(self):
+        run("ip", "netns", "add", "doctor")
+        self.addCleanup(run, "ip", "netns", "delete", "doctor")
+        inside = "ip", "netns", "exec", "doctor"
+        self.assertIn("only loopback", output(*inside, "rdmafd", "doctor", status=1))
+
+        # The fixes must quote this name.
+        netdev, address = "it's;$x", "203.0.113.1"
+        run(*inside, "ip", "link", "set", "lo", "up")
+        run(*inside, "ip", "link", "add", netdev, "type", "dummy")
+        shell(*self.diagnose("is down", *inside), prefix=inside)
+        (fix,) = self.diagnose("has no IP address", *inside)
+        shell(fix.replace("ADDRESS/PREFIX", f"{address}/24"), prefix=inside)
+
+        listen = *inside, "rdmafd", "listen", address, self.port, "--exec", "echo", "cured"
+        self.assertIn(b"no RDMA device has", run(*listen, status=4).stderr)
+        shell(*self.diagnose(f"no RDMA device serves {address}", *inside), prefix=inside)
+        self.addCleanup(run, *inside, "rdma", "link", "delete", "rxe2")
+        self.assertHealthy(*inside)
+
+        run(*inside, "ip", "link", "set", netdev, "down")
+        shell(*self.diagnose("rxe2/1 .* is down", *inside), prefix=inside)
+        wait_for("health", lambda: not output(*inside, "rdmafd", "doctor", "-q", status=None))
+
+        server = self.start(*listen)
+        wait_for_listener(self.port, server, *inside)
+        self.assertEqual(output(*inside, "rdmafd", "connect", address, self.port), "cured\n")
+
+    def test_process_limits(self):
+        for limit, symptom in ("-l 64", "MEMLOCK"), ("-Sn 100", "NOFILE"), ("-n 100", "NOFILE"):
+            limited = "bash", "-c", f'ulimit {limit}; exec "$@"', "-"
+            cure = self.diagnose(symptom, *limited, status=0)
+            self.assertEqual(shell(*cure, "rdmafd doctor -q", prefix=limited), "")
+
+    def test_rdma_cgroup(self):
+        group = Path("/sys/fs/cgroup/doctor")
+        group.mkdir()
+        self.addCleanup(group.rmdir)
+        (group / "rdma.max").write_text("rxe0 hca_object=1")
+        inside = "sh", "-c", f'echo $$ >{group}/cgroup.procs; exec "$@"', "-"
+        shell(*self.diagnose("0 of 1 hca_object on rxe0", *inside, status=0))
+        self.assertHealthy(*inside)
+
+    def test_module_parameters(self):
+        Path("/etc/modprobe.d").mkdir(exist_ok=True)
+        self.unload()
+        run("modprobe", "rdmafd", "user_memory_mb=1", "tcp_fallback=0")
+        self.diagnose("fallback is switched off", status=0)
+        shell(*self.diagnose("connections take 0 B of 1.00 MiB", status=0))
+        self.assertHealthy()
+        self.assertIn("of 1.00 GiB", output("rdmafd", "doctor"))
+        Path("/etc/modprobe.d/rdmafd.conf").unlink()
+        self.unload()
