@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""Runs the TCP parts of CPython's own tests on plain TCP and under `rdmafd run`, and compares.
+
+The TCP parts are the cases that bind or connect a TCP socket. One passes under `rdmafd run` only
+if it also made no TCP connection.
+"""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from guest import LOCAL, LOCAL6, listing, run
+from shimmed import SERVER
+
+ASYNCIO = "base_events buffered_proto events sendfile server sock_lowlevel ssl sslproto streams"
+GROUPS = {
+    "test_socket": ["test.test_socket"],
+    "test_selectors": ["test.test_selectors"],
+    "test_asyncio": [f"test.test_asyncio.test_{name}" for name in ASYNCIO.split()],
+}
+
+# Cases that pass on TCP alone, each with its reason. docs/run.md lists them too.
+DIFFERENCES = {}
+
+CASE_DEADLINE = 300
+
+
+def run_worker(prefix, job, outcomes):
+    """Adds to outcomes. Returns False if a case hung or killed the worker."""
+    reader, writer = os.pipe()
+    command = [*prefix, sys.executable, Path(__file__).with_name("cpython_worker.py"), str(writer)]
+    with tempfile.TemporaryFile() as log, open(reader, "rb", buffering=0) as report:
+        worker = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd="/tmp",
+            pass_fds=[writer], start_new_session=True,
+        )  # fmt: skip
+        os.close(writer)
+        with worker.stdin:
+            worker.stdin.write(json.dumps({**job, "done": list(outcomes)}).encode())
+        running = None
+        while select.select([report], [], [], CASE_DEADLINE)[0] and (line := report.readline()):
+            outcome = json.loads(line)
+            running = None if "verdict" in outcome else outcome["name"]
+            outcomes[outcome["name"]] = outcome
+        if running:
+            os.killpg(worker.pid, signal.SIGKILL)
+        status = worker.wait(CASE_DEADLINE)
+        log.seek(0)
+        text = log.read()[-2000:].decode(errors="replace")
+    if running:
+        detail = f"hung or crashed (status {status})\n{text}"
+        outcomes[running].update(verdict="failed", detail=detail, uses_tcp=True, tcp_connections=0)
+    elif status:
+        sys.exit(f"Bail out! the worker exited with {status}\n{text}")
+    return not running
+
+
+def run_cases(prefix, modules, only=None):
+    job = {"modules": modules, "only": only, "case": os.environ.get("CASE", "")}
+    outcomes = {}
+    while not run_worker(prefix, job, outcomes):
+        pass
+    return {name: outcome for name, outcome in outcomes.items() if outcome["uses_tcp"] or only}
+
+
+def problem(outcome):
+    if outcome["verdict"] != "passed":
+        return f"{outcome['verdict']}: {outcome['detail']}"
+    if outcome["tcp_connections"]:
+        return "passed, but TCP carried it"
+    return None
+
+
+def comment(text):
+    for line in text.splitlines():
+        print("#", line)
+
+
+def main():
+    os.unshare(os.CLONE_NEWNS)
+    hosts = Path(tempfile.mkdtemp()) / "hosts"
+    hosts.write_text(f"{LOCAL} localhost\n{LOCAL6} localhost\n")
+    run("mount", "--make-rprivate", "/")
+    run("mount", "--bind", hosts, "/etc/hosts")
+    sys.stdout.reconfigure(line_buffering=True)
+
+    print("TAP version 13")
+    number, failed = 0, False
+    table = [f"{'':16}{'cases':>6}{'TCP':>6}{'RDMA':>6}{'RDMA bytes':>12}"]
+    for group, modules in GROUPS.items():
+        tcp = run_cases([], modules)
+        passed = [name for name, outcome in tcp.items() if outcome["verdict"] == "passed"]
+        for name in sorted(tcp.keys() - passed):
+            comment(f"{name} does not pass on TCP: {tcp[name]['detail'].strip()[-200:]}")
+        if not passed:
+            continue
+
+        before = listing()["totals"]["received_bytes"]
+        rdma = run_cases(SERVER, modules, only=passed)
+        carried = listing()["totals"]["received_bytes"] - before
+        problems = {name: problem(rdma[name]) for name in passed}
+        for name, text in problems.items():
+            number += 1
+            if text and name in DIFFERENCES:
+                print(f"not ok {number} - {name} # TODO {DIFFERENCES[name]}")
+                continue
+            comment(text or "")
+            print(f"{'not ok' if text else 'ok'} {number} - {name}")
+            failed |= bool(text)
+        same = sum(not text for text in problems.values())
+        table.append(f"{group:16}{len(tcp):6}{len(passed):6}{same:6}{carried:12}")
+    comment("\n".join(table))
+    print(f"1..{number}")
+    sys.exit(failed or number == 0)
+
+
+if __name__ == "__main__":
+    main()

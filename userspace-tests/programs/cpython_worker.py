@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""Runs CPython's installed socket tests with an RDMA address in place of loopback.
+
+cpython_worker.py REPORT_FD < JOB
+
+JOB is JSON: the modules to load, the cases to run ("only", or null for all) and those to leave
+out ("done"). Each case puts a line of JSON on REPORT_FD as it starts, and another as it ends.
+"""
+
+import importlib.machinery
+import json
+import os
+import re
+import socket
+import sys
+import unittest
+from pathlib import Path
+
+from guest import LOCAL, LOCAL6, tcp_counters
+from tap import cases
+
+
+def load_without_loopback(loader, name, get_code=importlib.machinery.SourceFileLoader.get_code):
+    """Compiles the tests with their literal addresses replaced. /etc/hosts does for the name."""
+    if name.startswith("test."):
+        source = loader.get_source(name)
+        changed = re.sub(r"""(?<=['"])127\.0\.0\.1(?=['"])""", LOCAL, source)
+        changed = re.sub(r"""(?<=['"])::1(?=['"])""", LOCAL6, changed)
+        if changed != source:
+            return compile(changed, loader.path, "exec", dont_inherit=True)
+    return get_code(loader, name)
+
+
+def tcp_pair():
+    with socket.create_server((LOCAL, 0)) as listener:
+        client = socket.create_connection(listener.getsockname())
+        return client, listener.accept()[0]
+
+
+def tcp_connections():
+    return tcp_counters(Path("/proc/net/snmp").read_text())["PassiveOpens"]
+
+
+def main(report_fd):
+    job = json.load(sys.stdin)
+    os.set_inheritable(int(report_fd), False)
+    report = os.fdopen(int(report_fd), "w", buffering=1)
+    importlib.machinery.SourceFileLoader.get_code = load_without_loopback
+    # Timeouts that suit hardware are too short under emulation.
+    support = importlib.import_module("test.support")
+    support.LOOPBACK_TIMEOUT = support.SHORT_TIMEOUT = 60
+    importlib.import_module("test.test_selectors").socketpair = tcp_pair
+
+    tcp_sockets = 0
+
+    def audit(event, arguments):
+        nonlocal tcp_sockets
+        if event in ("socket.bind", "socket.connect"):
+            sock = arguments[0]
+            tcp_sockets += sock.type == socket.SOCK_STREAM and sock.family in (
+                socket.AF_INET,
+                socket.AF_INET6,
+            )
+
+    sys.addaudithook(audit)
+    for case in list(cases(unittest.defaultTestLoader.loadTestsFromNames(job["modules"]))):
+        name = case.id()
+        if name in job["done"] or (job["only"] is not None and name not in job["only"]):
+            continue
+        if job["case"] not in name:
+            continue
+        print(json.dumps({"name": name}), file=report)
+        result, tcp_sockets, connections = unittest.TestResult(), 0, tcp_connections()
+        unittest.TestSuite([case]).run(result)
+        problems = result.errors + result.failures
+        outcome = {
+            "name": name,
+            "verdict": "failed" if problems else "skipped" if result.skipped else "passed",
+            "detail": "".join(text for _, text in problems + result.skipped),
+            "uses_tcp": tcp_sockets > 0,
+            "tcp_connections": tcp_connections() - connections,
+        }
+        print(json.dumps(outcome), file=report)
+    report.close()
+    # A failed case can leave a thread that never ends.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
