@@ -182,6 +182,11 @@ struct rdmafd_sockopt {
 
 /* @data points to @length of the caller's own struct iovec. */
 #define RDMAFD_IO_VECTOR	(1U << 0)
+/*
+ * This continues a call that has moved bytes. Whatever would have ended it with
+ * an error ends it with EAGAIN, and raises no signal and clears no error.
+ */
+#define RDMAFD_IO_PARTIAL	(1U << 1)
 
 /**
  * struct rdmafd_io - send(2) or recv(2) on the kernel path
@@ -189,7 +194,7 @@ struct rdmafd_sockopt {
  * @length: their number
  * @msg_flags: MSG_DONTWAIT, MSG_NOSIGNAL, MSG_MORE, MSG_EOR, MSG_PEEK,
  *	MSG_WAITALL, MSG_TRUNC; any other is EOPNOTSUPP over RDMA
- * @flags: RDMAFD_IO_VECTOR
+ * @flags: RDMAFD_IO_VECTOR, RDMAFD_IO_PARTIAL
  */
 struct rdmafd_io {
 	__aligned_u64 data;
@@ -307,7 +312,7 @@ struct rdmafd_wait {
 
 /**
  * struct rdmafd_consume - takes peeked bytes after a revocation
- * @holder: the holder that peeked
+ * @holder: the holder that peeked, or 0 after MSG_PEEK on the kernel path
  * @offset: the stream offset of the first; ESTALE if anyone has read past it
  * @length: their number
  * @flags: zero

@@ -65,6 +65,7 @@ impl Epoch {
 ///
 /// Returns the index of the first byte, and how many of them come before the ring's end. The
 /// rest are at its start.
+#[inline]
 pub fn locate(size: u32, offset: u64, length: usize) -> (usize, usize) {
     let index = (offset as u32 & (size - 1)) as usize;
     (index, length.min(size as usize - index))
@@ -205,6 +206,11 @@ impl Grant {
         self.accept(lane.lease())
     }
 
+    /// What [`Self::harvest`] would return, without counting it as seen.
+    pub fn peek(&self, lane: &impl Memory) -> Result<u32, Scribbled> {
+        self.measure(lane.lease())
+    }
+
     /// Ends the grant, and returns exactly what was committed since the last look.
     pub fn revoke(mut self, lane: &impl Memory) -> Result<u32, Scribbled> {
         self.accept(lane.swap_lease(0))
@@ -224,11 +230,16 @@ impl Grant {
     }
 
     fn accept(&mut self, word: u64) -> Result<u32, Scribbled> {
+        let moved = self.measure(word)?;
+        self.cursor += u64::from(moved);
+        Ok(moved)
+    }
+
+    fn measure(&self, word: u64) -> Result<u32, Scribbled> {
         let moved = (word as u32).wrapping_sub(self.cursor as u32);
         if (word >> 32) as u32 != self.epoch.0 || u64::from(moved) > self.limit - self.cursor {
             return Err(Scribbled);
         }
-        self.cursor += u64::from(moved);
         Ok(moved)
     }
 }

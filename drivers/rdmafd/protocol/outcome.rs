@@ -134,17 +134,20 @@ impl<E: Copy> Outcome<E> {
         error.or(lost).map_or(Ok(()), Err)
     }
 
+    /// The result of a write of no bytes.
+    pub fn write_nothing(&mut self) -> Result<(), Fault<E>> {
+        let ended = self.write_shut || self.fault.is_some();
+        let error = self.take_error().or(ended.then_some(Fault::Pipe));
+        error.map_or(Ok(()), Err)
+    }
+
     /// The result of a write that has moved no byte yet.
     pub fn write(&mut self) -> Result<Write, Fault<E>> {
-        if let Some(fault) = self.take_error() {
-            Err(fault)
-        } else if self.write_shut || self.fault.is_some() {
-            Err(Fault::Pipe)
-        } else if self.peer_closed {
-            self.fail(Fault::Pipe);
-            Ok(Write::Discard)
-        } else {
-            Ok(Write::Queue)
+        self.write_nothing()?;
+        if !self.peer_closed {
+            return Ok(Write::Queue);
         }
+        self.fail(Fault::Pipe);
+        Ok(Write::Discard)
     }
 }

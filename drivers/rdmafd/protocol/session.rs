@@ -18,6 +18,10 @@ const BATCH: u64 = 32 << 10;
 /// smallest send buffer free that a writer never waits for them.
 const MAX_UNSIGNALLED: u64 = MIN_RING as u64 / 2;
 
+/// siw lends the pages of an unsignalled write of this size to TCP, which reads them after later
+/// requests have completed. It copies a signalled one.
+const LENT_BY_SOFT_IWARP: u32 = 4096;
+
 /// Stream bytes that a [`Transport`] has lined up.
 #[derive(Clone, Copy, Debug)]
 pub struct Gathered {
@@ -143,6 +147,11 @@ impl Session {
     /// The send queue.
     pub fn queue(&self) -> &SendQueue {
         &self.queue
+    }
+
+    /// Whether CLOSE or RESET has been sent or received.
+    pub fn is_over(&self) -> bool {
+        self.ending == Ending::Over
     }
 
     /// Whether the peer is known to have everything that was posted.
@@ -376,7 +385,8 @@ impl Session {
             self.answer_due = false;
             transport.write(self.queue.post(sent, !lone), target, Some(immediate))?;
         } else {
-            transport.write(self.queue.post(sent, false), target, None)?;
+            let signal = gathered.length >= LENT_BY_SOFT_IWARP;
+            transport.write(self.queue.post(sent, signal), target, None)?;
             self.post_control(transport, Kind::Update, !lone)?;
         }
         if !lone {

@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-2.0
+
+rdmafd-dir := drivers/rdmafd
+
+obj-m := rdmafd.o
+rdmafd-y := $(rdmafd-dir)/rdmafd_main.o $(rdmafd-dir)/abstractions/helpers.o
+
+# The helpers' only declarations are the bindings generated from them.
+CFLAGS_REMOVE_$(rdmafd-dir)/abstractions/helpers.o := -Wmissing-prototypes -Wmissing-declarations
+
+rdmafd-generated := $(rdmafd-dir)/bindings_generated.rs $(rdmafd-dir)/uapi_generated.rs
+targets += $(rdmafd-generated)
+clean-files += $(rdmafd-generated)
+
+export RDMAFD_GENERATED := $(abspath $(obj))/$(rdmafd-dir)
+$(obj)/$(rdmafd-dir)/rdmafd_main.o: $(addprefix $(obj)/,$(rdmafd-generated))
+
+# libclang rejects many of GCC's options, so it gets only those that shape types. The layout
+# assertions that bindgen emits check that this is enough.
+rdmafd-clang-flags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h \
+	$(filter -D% -std=% -f%-char -fshort-wchar -fms-% -m64 -O% --target=%, \
+		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
+	-DMODULE -DKBUILD_MODNAME='"rdmafd"' -D__BINDGEN__ -w -fno-builtin
+
+quiet_cmd_rdmafd_bindgen = BINDGEN $@
+      cmd_rdmafd_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core \
+	--ctypes-prefix kernel::ffi --no-derive-debug --no-doc-comments --no-prepend-enum-name \
+	$(rdmafd-bindgen-flags) -- $(rdmafd-clang-flags)
+
+rdmafd-parameters := $(src)/$(rdmafd-dir)/abstractions/bindgen_parameters
+
+$(obj)/$(rdmafd-dir)/bindings_generated.rs: private rdmafd-bindgen-flags = \
+	$(shell grep -v '^#' $(rdmafd-parameters))
+$(obj)/$(rdmafd-dir)/bindings_generated.rs: $(src)/$(rdmafd-dir)/abstractions/helpers.c \
+		$(rdmafd-parameters) $(objtree)/include/generated/autoconf.h FORCE
+	$(call if_changed,rdmafd_bindgen)
+
+# Deriving IntoBytes proves that a structure has no padding through which to leak memory.
+$(obj)/$(rdmafd-dir)/uapi_generated.rs: private rdmafd-bindgen-flags = \
+	--allowlist-file '.*/rdmafd\.h' \
+	--with-derive-custom-struct 'rdmafd_.*=FromBytes,IntoBytes,Immutable'
+$(obj)/$(rdmafd-dir)/uapi_generated.rs: $(src)/uapi/rdmafd.h FORCE
+	$(call if_changed,rdmafd_bindgen)

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA devices.
+
+use super::c;
+use core::ptr::{self, NonNull};
+use kernel::{error::to_result, prelude::*, sync::Arc};
+
+/// A port of an RDMA device. The device's removal waits until this is dropped.
+///
+/// # Invariants
+///
+/// It owns a registration reference to the device, of which `port` is a port.
+pub(crate) struct Device {
+    raw: NonNull<c::ib_device>,
+    port: u32,
+}
+
+// SAFETY: A device may be used and released from any thread.
+unsafe impl Send for Device {}
+// SAFETY: As above.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// # Safety
+    ///
+    /// `raw` must be null, or a device that is alive for this call and has `port`.
+    pub(super) unsafe fn get(raw: *mut c::ib_device, port: u32) -> Result<Arc<Self>> {
+        let raw = NonNull::new(raw).ok_or(ENODEV)?;
+        // SAFETY: The caller vouches for the device.
+        if !unsafe { c::rdmafd_ib_device_try_get(raw.as_ptr()) } {
+            return Err(ENODEV);
+        }
+        Ok(Arc::new(Self { raw, port }, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    pub(super) fn as_raw(&self) -> *mut c::ib_device {
+        self.raw.as_ptr()
+    }
+
+    pub(super) fn attributes(&self) -> &c::ib_device_attr {
+        // SAFETY: The device is alive, and its attributes are fixed while it is registered.
+        unsafe { &(*self.as_raw()).attrs }
+    }
+
+    /// Its name, padded with NUL. A rename at the same moment may garble it.
+    pub(crate) fn name(&self) -> [u8; 64] {
+        let mut name = [0; 64];
+        // SAFETY: The device is alive, and both arrays have this size.
+        unsafe {
+            let from = (&raw const (*self.as_raw()).name).cast();
+            c::sized_strscpy(name.as_mut_ptr(), from, name.len());
+        }
+        name
+    }
+
+    pub(crate) fn port(&self) -> u32 {
+        self.port
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        // SAFETY: By the invariant, the device is alive and has this port.
+        unsafe { c::rdmafd_protocol_iwarp(self.as_raw(), self.port) }
+    }
+
+    /// The most bytes that one memory region can cover.
+    pub(crate) fn max_region(&self) -> usize {
+        let pages = self.attributes().max_fast_reg_page_list_len as usize;
+        pages.saturating_mul(kernel::page::PAGE_SIZE)
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, this reference is ours.
+        unsafe { c::ib_device_put(self.as_raw()) };
+    }
+}
+
+/// One `hca_object` of an rdma cgroup.
+///
+/// # Invariants
+///
+/// `cgroup` has been charged once for `device`.
+pub(crate) struct CgroupCharge {
+    cgroup: *mut c::rdma_cgroup,
+    device: Arc<Device>,
+}
+
+// SAFETY: A charge may be returned from any thread.
+unsafe impl Send for CgroupCharge {}
+
+impl CgroupCharge {
+    /// Charges the caller's cgroup, or fails with `ENOBUFS`.
+    pub(crate) fn new(device: Arc<Device>) -> Result<Self> {
+        let mut cgroup = ptr::null_mut();
+        // SAFETY: The device is registered.
+        to_result(unsafe { c::rdmafd_rdmacg_try_charge(&mut cgroup, device.as_raw()) })
+            .map_err(|error| if error == EAGAIN { ENOBUFS } else { error })?;
+        Ok(Self { cgroup, device })
+    }
+}
+
+impl Drop for CgroupCharge {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, this charge was made.
+        unsafe { c::rdmafd_rdmacg_uncharge(self.cgroup, self.device.as_raw()) };
+    }
+}

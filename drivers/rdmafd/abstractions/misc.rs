@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A misc device that anyone may open. The `kernel` crate's cannot be given a mode.
+
+use super::c;
+use core::{marker::PhantomData, mem::zeroed};
+use kernel::{
+    error::{from_result, to_result},
+    prelude::*,
+    types::Opaque,
+};
+
+/// A device whose open files have no state.
+pub(crate) trait Control: 'static {
+    fn ioctl(command: u32, argument: usize) -> Result<isize>;
+}
+
+/// # Invariants
+///
+/// `raw` is registered, with `operations`.
+#[pin_data(PinnedDrop)]
+pub(crate) struct Registration<T> {
+    #[pin]
+    operations: Opaque<c::file_operations>,
+    #[pin]
+    raw: Opaque<c::miscdevice>,
+    _control: PhantomData<T>,
+}
+
+// SAFETY: A device may be deregistered from any thread.
+unsafe impl<T> Send for Registration<T> {}
+// SAFETY: It has no method that takes `&self`.
+unsafe impl<T> Sync for Registration<T> {}
+
+impl<T: Control> Registration<T> {
+    /// Registers the device. Keep the result until `module` exits, which open files prevent.
+    pub(crate) fn new(
+        name: &'static CStr,
+        module: &'static ThisModule,
+    ) -> impl PinInit<Self, Error> {
+        extern "C" fn ioctl<T: Control>(
+            _: *mut c::file,
+            command: c_uint,
+            argument: c_ulong,
+        ) -> c_long {
+            from_result(|| T::ioctl(command, argument))
+        }
+
+        try_pin_init!(Self {
+            operations: Opaque::new(c::file_operations {
+                owner: module.as_ptr(),
+                unlocked_ioctl: Some(ioctl::<T>),
+                compat_ioctl: c::compat_ptr_ioctl,
+                // SAFETY: Zero is valid for every field.
+                ..unsafe { zeroed() }
+            }),
+            // SAFETY: Zero is valid for every field. The slot and the operations are pinned, and
+            // the device is deregistered before they go.
+            raw <- Opaque::try_ffi_init(|slot: *mut c::miscdevice| unsafe {
+                slot.write(c::miscdevice {
+                    minor: c::MISC_DYNAMIC_MINOR as c_int,
+                    name: name.as_char_ptr(),
+                    fops: operations.get(),
+                    mode: 0o666,
+                    ..zeroed()
+                });
+                to_result(c::misc_register(slot))
+            }),
+            _control: PhantomData,
+        })
+    }
+}
+
+#[pinned_drop]
+impl<T> PinnedDrop for Registration<T> {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: By the invariant, the device is registered.
+        unsafe { c::misc_deregister(self.raw.get()) };
+    }
+}

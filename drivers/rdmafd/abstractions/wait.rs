@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Wait queues with keyed wake-ups, and sleeping on two of them at once.
+
+use super::{c, task};
+use core::{marker::PhantomData, ptr, time::Duration};
+use kernel::{
+    container_of,
+    fs::LocalFile,
+    prelude::*,
+    sync::atomic::{AtomicFlag, Full, Relaxed},
+    task::{MAX_SCHEDULE_TIMEOUT, TASK_INTERRUPTIBLE},
+    types::Opaque,
+};
+
+/// What `poll` reports.
+pub(crate) mod events {
+    use super::c;
+
+    pub(crate) const READABLE: u32 = c::C_EPOLLIN | c::C_EPOLLRDNORM;
+    pub(crate) const WRITABLE: u32 = c::C_EPOLLOUT | c::C_EPOLLWRNORM;
+    pub(crate) const ERROR: u32 = c::C_EPOLLERR;
+    pub(crate) const HANG_UP: u32 = c::C_EPOLLHUP;
+    pub(crate) const READ_HANG_UP: u32 = c::C_EPOLLRDHUP;
+}
+
+/// A wait queue.
+#[pin_data]
+pub(crate) struct WaitQueue {
+    #[pin]
+    head: Opaque<c::wait_queue_head>,
+}
+
+// SAFETY: A wait queue has its own lock.
+unsafe impl Send for WaitQueue {}
+// SAFETY: As above.
+unsafe impl Sync for WaitQueue {}
+
+impl WaitQueue {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            // SAFETY: The slot is valid for writing, and pinned.
+            head <- Opaque::ffi_init(|slot| unsafe { c::rdmafd_init_waitqueue_head(slot) }),
+        })
+    }
+
+    /// Wakes those who wait for any of `events`, but only one exclusive waiter.
+    ///
+    /// Returns whether there was a waiter. Callable from any context.
+    pub(crate) fn wake(&self, events: u32) -> bool {
+        self.wake_some(1, events)
+    }
+
+    /// Wakes every waiter.
+    pub(crate) fn wake_all(&self) -> bool {
+        self.wake_some(0, 0)
+    }
+
+    fn wake_some(&self, exclusive: c_int, events: u32) -> bool {
+        let key = ptr::without_provenance_mut(events as usize);
+        // SAFETY: The queue is initialised, and a poll key is never dereferenced.
+        unsafe {
+            let waited = c::rdmafd_wq_has_sleeper(self.head.get());
+            if waited {
+                c::__wake_up(self.head.get(), c::TASK_INTERRUPTIBLE, exclusive, key);
+            }
+            waited
+        }
+    }
+
+    pub(crate) fn head(&self) -> Head<'_> {
+        Head(self.head.get(), PhantomData)
+    }
+}
+
+/// A borrowed wait queue, ours or another subsystem's.
+///
+/// # Invariants
+///
+/// The queue is initialised and alive for `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct Head<'a>(
+    pub(super) *mut c::wait_queue_head,
+    pub(super) PhantomData<&'a ()>,
+);
+
+/// The arguments of a `poll` call.
+///
+/// # Invariants
+///
+/// `table` is null or valid for `'a`.
+pub(crate) struct PollTable<'a> {
+    pub(super) file: &'a LocalFile,
+    pub(super) table: *mut c::poll_table,
+}
+
+impl PollTable<'_> {
+    /// Has the caller woken by `queue`.
+    ///
+    /// # Safety
+    ///
+    /// `queue` must live until the file is released, which is when the last waiter has left.
+    pub(super) unsafe fn register(&self, queue: &WaitQueue) {
+        // SAFETY: The file and the table are valid, and the caller vouches for the queue.
+        unsafe { c::poll_wait(self.file.as_ptr(), queue.head.get(), self.table) };
+    }
+}
+
+/// Why a sleep ended without a wake-up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Interruption {
+    Signal,
+    Timeout,
+}
+
+/// A task that is on its wait queues, and so misses no wake-up between a check and its sleep.
+pub(crate) struct Sleeper<'a> {
+    woken: &'a AtomicFlag,
+    ticks: c_long,
+}
+
+impl Sleeper<'_> {
+    /// Sleeps, unless a wake-up has come since the last sleep.
+    pub(crate) fn sleep(&mut self) -> Result<(), Interruption> {
+        if current!().signal_pending() {
+            return Err(Interruption::Signal);
+        }
+        if self.ticks == 0 {
+            return Err(Interruption::Timeout);
+        }
+        // SAFETY: The task changes its own state, in process context. The barrier in the first
+        // call pairs with the exchange in `Entry::wake`.
+        unsafe {
+            c::rdmafd_set_current_state(TASK_INTERRUPTIBLE as u32);
+            if self.woken.load(Relaxed) {
+                c::rdmafd_set_current_state(c::TASK_RUNNING);
+            } else {
+                self.ticks = c::schedule_timeout(self.ticks);
+            }
+        }
+        self.woken.xchg(false, Full);
+        Ok(())
+    }
+}
+
+struct Entry<'a> {
+    raw: Opaque<c::wait_queue_entry>,
+    woken: &'a AtomicFlag,
+}
+
+impl Entry<'_> {
+    /// # Safety
+    ///
+    /// `raw` must belong to an `Entry` that is on a wait queue.
+    unsafe extern "C" fn wake(
+        raw: *mut c::wait_queue_entry,
+        mode: c_uint,
+        flags: c_int,
+        key: *mut c_void,
+    ) -> c_int {
+        // SAFETY: The entry stays alive while it is on the queue, whose lock the caller holds.
+        let entry = unsafe { &*container_of!(Opaque::cast_from(raw), Entry<'_>, raw) };
+        // A task that is awake already must not use up an exclusive wake-up.
+        if entry.woken.xchg(true, Full) {
+            return 0;
+        }
+        // SAFETY: `private` is the waiting task.
+        unsafe { c::default_wake_function(raw, mode, flags, key) };
+        1
+    }
+}
+
+/// Runs `body` with the caller on `queues`. Its sleeps last `timeout` at most, in all.
+pub(crate) fn on_queues<R, const N: usize>(
+    queues: [Option<Head<'_>>; N],
+    exclusive: bool,
+    timeout: Option<Duration>,
+    body: impl FnOnce(&mut Sleeper<'_>) -> R,
+) -> R {
+    let woken = AtomicFlag::new(false);
+    let entries = [(); N].map(|()| Entry {
+        raw: Opaque::zeroed(),
+        woken: &woken,
+    });
+    let pairs = || {
+        let pairs = queues.iter().zip(&entries);
+        pairs.filter_map(|(queue, entry)| Some(((*queue)?.0, entry.raw.get())))
+    };
+    for (queue, entry) in pairs() {
+        // SAFETY: The queue is alive by `Head`'s invariant. The entry does not move, and is taken
+        // off the queue below, before it goes out of scope.
+        unsafe {
+            (*entry).private = current!().as_ptr().cast();
+            (*entry).func = Some(Entry::wake);
+            if exclusive {
+                c::add_wait_queue_exclusive(queue, entry);
+            } else {
+                c::add_wait_queue(queue, entry);
+            }
+        }
+    }
+    // Pairs with the barrier in `wq_has_sleeper`.
+    kernel::sync::barrier::smp_mb(Full);
+    let result = body(&mut Sleeper {
+        woken: &woken,
+        ticks: timeout.map_or(MAX_SCHEDULE_TIMEOUT, |time| task::jiffies(time) as c_long),
+    });
+    for (queue, entry) in pairs() {
+        // SAFETY: The entry was put on this queue above.
+        unsafe { c::remove_wait_queue(queue, entry) };
+    }
+    result
+}

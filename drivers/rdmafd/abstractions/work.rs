@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work queues of the module's own, which its exit can drain.
+
+use super::{c, task};
+use core::{ptr::NonNull, time::Duration};
+use kernel::{
+    container_of,
+    prelude::*,
+    workqueue::{Queue, RawDelayedWorkItem, RawWorkItem},
+};
+
+/// A work queue.
+///
+/// # Invariants
+///
+/// It owns the queue.
+pub(crate) struct WorkQueue(NonNull<c::workqueue_struct>);
+
+// SAFETY: A work queue may be used and destroyed from any thread.
+unsafe impl Send for WorkQueue {}
+// SAFETY: As above.
+unsafe impl Sync for WorkQueue {}
+
+impl WorkQueue {
+    /// For short work, which runs ahead of ordinary tasks on the CPU that queued it.
+    pub(crate) fn urgent(name: &CStr) -> Result<Self> {
+        Self::new(name, c::C_WQ_PERCPU | c::C_WQ_HIGHPRI)
+    }
+
+    /// For work that may sleep for long.
+    pub(crate) fn unbound(name: &CStr) -> Result<Self> {
+        Self::new(name, c::C_WQ_UNBOUND)
+    }
+
+    fn new(name: &CStr, flags: u32) -> Result<Self> {
+        // SAFETY: `name` is a C string, which is copied.
+        let queue = unsafe { c::rdmafd_alloc_workqueue(name.as_char_ptr(), flags) };
+        NonNull::new(queue).map(Self).ok_or(ENOMEM)
+    }
+
+    fn queue(&self) -> &Queue {
+        // SAFETY: By the invariant, the queue lives as long as `self`.
+        unsafe { Queue::from_raw(self.0.as_ptr()) }
+    }
+
+    /// Queues `work`, unless it is pending.
+    pub(crate) fn run<W: RawWorkItem<ID> + Send + 'static, const ID: u64>(&self, work: W) {
+        self.queue().enqueue(work);
+    }
+
+    /// Queues `work` after `delay`, unless it is pending.
+    pub(crate) fn run_after<W, const ID: u64>(&self, work: W, delay: Duration)
+    where
+        W: RawDelayedWorkItem<ID> + Send + 'static,
+    {
+        self.queue().enqueue_delayed(work, task::jiffies(delay));
+    }
+
+    /// Queues `work` at once, even if it was waiting for its delay.
+    pub(crate) fn run_now<W: RawDelayedWorkItem<ID> + Send + 'static, const ID: u64>(
+        &self,
+        work: W,
+    ) {
+        let cpu = c::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
+        // SAFETY: `RawDelayedWorkItem` guarantees that the pointer is into a `delayed_work`. The
+        // closure returns false exactly when the work was pending already, and so owns a reference.
+        unsafe {
+            work.__enqueue(|work| {
+                let work = container_of!(work, c::delayed_work, work);
+                !c::mod_delayed_work_on(cpu, self.0.as_ptr(), work, 0)
+            })
+        };
+    }
+
+    /// Waits until no work is queued or running. Work that waits for its delay does not count.
+    pub(crate) fn drain(&self) {
+        // SAFETY: By the invariant, the queue is alive.
+        unsafe { c::drain_workqueue(self.0.as_ptr()) };
+    }
+}
+
+impl Drop for WorkQueue {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, the queue is ours.
+        unsafe { c::destroy_workqueue(self.0.as_ptr()) };
+    }
+}

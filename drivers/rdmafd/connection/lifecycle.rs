@@ -1,0 +1,437 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sets a connection up and tears it down, in one work item.
+//!
+//! rdma_cm's handler only leaves a note in the mailbox. Every call that may sleep for long, or that
+//! must not be made from a handler, is made here, so neither `close` nor the removal of a device
+//! ever waits for an application.
+
+use super::{
+    engine::{Custody, Phase},
+    Connection, LIFECYCLE,
+};
+use crate::{
+    abstractions::{
+        cm::{self, EventKind},
+        device::{CgroupCharge, Device},
+        socket::{self, Socket},
+        task::now,
+        verbs::{QueuePair, DEPTH},
+    },
+    driver,
+    failure::Failure,
+    identity::Identity,
+    options::Options,
+    protocol::{
+        session::Role,
+        wire::{Hello, Refusal},
+    },
+    reachability::Host,
+    registry::{Key, Listed, Reservation},
+};
+use core::{mem::take, net::SocketAddr, time::Duration};
+use kernel::{
+    prelude::*,
+    sync::{Arc, ArcBorrow},
+    workqueue::WorkItem,
+};
+
+/// How long an initiator has to finish a handshake.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where a responder's connection goes.
+pub(crate) trait Backlog: Send + Sync {
+    /// Called once, with the connection if its handshake succeeded.
+    fn handshake_ended(&self, connection: Option<Arc<Connection>>);
+}
+
+/// The next step of a handshake. There is one at a time, since each follows from the last.
+#[derive(Clone, Copy)]
+enum Next {
+    ResolveRoute,
+    Request,
+    /// Answer this request.
+    Accept(Hello),
+    /// The peer has answered thus.
+    Start(Result<Hello, Refusal>),
+}
+
+/// What rdma_cm's handler has left for the worker.
+#[derive(Default)]
+pub(super) struct Mailbox {
+    /// A responder's id and its place in the registry.
+    arrival: Option<(cm::Id, Reservation)>,
+    next: Option<Next>,
+    /// The peer was not reached. Once a connection is open, its queue pair is the judge of that.
+    unreachable: Option<Failure>,
+    end: Option<Failure>,
+}
+
+pub(super) struct Lifecycle {
+    /// The id and its device, until the teardown.
+    link: Option<(Arc<cm::Id>, Arc<Device>)>,
+    /// A responder's, until its handshake has ended.
+    backlog: Option<Arc<dyn Backlog>>,
+    key: Option<Key>,
+    started: Duration,
+    /// When the wait for a silent peer began, or was last extended.
+    waiting_since: Duration,
+    dismantled: bool,
+}
+
+impl Lifecycle {
+    fn new(backlog: Option<Arc<dyn Backlog>>) -> Self {
+        Self {
+            link: None,
+            backlog,
+            key: None,
+            started: now(),
+            waiting_since: now(),
+            dismantled: false,
+        }
+    }
+}
+
+fn own_hello(device: &Device) -> Hello {
+    Hello {
+        receives: DEPTH,
+        immediate: !device.is_iwarp(),
+    }
+}
+
+impl Connection {
+    /// Starts connecting to `peer` from `source`; both are canonical. `fallback` is connected
+    /// instead if that fails later.
+    pub(crate) fn initiate(
+        identity: Arc<Identity>,
+        options: &Options,
+        source: Option<SocketAddr>,
+        peer: SocketAddr,
+        fallback: Option<Socket>,
+    ) -> Result<Arc<Self>, Failure> {
+        let net = &identity.owner.net;
+        if peer.ip().is_loopback() || peer.ip().is_unspecified() {
+            return Err(Failure::Loopback);
+        }
+        if fallback.is_some() && driver().reachability.is_silent((net.id(), peer.ip())) {
+            return Err(Failure::Remembered);
+        }
+        // Binding to the route's address names the device now, while the caller's cgroup is at
+        // hand, and fails at once if there is none.
+        let mut local = match source {
+            Some(source) if !source.ip().is_unspecified() => source,
+            _ => socket::route_source(net, peer)?,
+        };
+        local.set_port(source.map_or(0, |source| source.port()));
+        if local.ip().is_loopback() {
+            return Err(Failure::Loopback);
+        }
+
+        let this = Self::new(
+            identity.clone(),
+            options,
+            Role::Initiator,
+            Lifecycle::new(None),
+        )?;
+        let room = Reservation::new()?;
+        let mut id = cm::Id::new(net, this.clone())?;
+        options.prepare(&id)?;
+        let local = id.bind(local)?;
+        options.tune(&id)?;
+        let device = id.device()?;
+        let charge = CgroupCharge::new(device.clone())?;
+        let id = Arc::new(id, GFP_KERNEL_ACCOUNT).map_err(Error::from)?;
+
+        this.addresses.populate((local, peer));
+        let mut lifecycle = this.lifecycle.lock();
+        let mut engine = this.engine.lock();
+        (engine.cgroup_charge, engine.fallback) = (Some(charge), fallback);
+        drop(engine);
+        if let Err(error) = id.resolve_address(peer) {
+            this.with(|engine| engine.fail(error.into()));
+        }
+        lifecycle.link = Some((id, device));
+        lifecycle.key = Some(driver().registry.insert(room, net.id(), this.clone()));
+        let soonest = options.fallback_timeout.min(options.connect_timeout);
+        driver()
+            .housekeeping
+            .run_after::<_, LIFECYCLE>(this.clone(), soonest);
+        drop(lifecycle);
+        Ok(this)
+    }
+
+    /// Takes a request, in rdma_cm's handler.
+    pub(crate) fn respond(
+        identity: Arc<Identity>,
+        options: &Options,
+        addresses: (SocketAddr, SocketAddr),
+        request: &mut cm::Request<'_>,
+        hello: Hello,
+        backlog: Arc<dyn Backlog>,
+    ) -> Result {
+        let room = Reservation::new()?;
+        let this = Self::new(
+            identity,
+            options,
+            Role::Responder,
+            Lifecycle::new(Some(backlog)),
+        )?;
+        this.addresses.populate(addresses);
+        let id = request.take(this.clone()).ok_or(EINVAL)?;
+        let mut mailbox = this.mailbox.lock();
+        (mailbox.arrival, mailbox.next) = (Some((id, room)), Some(Next::Accept(hello)));
+        drop(mailbox);
+        this.run_lifecycle();
+        Ok(())
+    }
+
+    /// Charges the rdma cgroup of the process that accepts.
+    pub(crate) fn charge_cgroup(&self) -> Result {
+        let mut engine = self.engine.lock();
+        if let Some(queue_pair) = &engine.queue_pair {
+            engine.cgroup_charge = Some(CgroupCharge::new(queue_pair.device().clone())?);
+        }
+        Ok(())
+    }
+
+    fn host(&self) -> Result<Host> {
+        Ok((self.identity.owner.net.id(), self.addresses()?.1.ip()))
+    }
+
+    fn create_queue_pair(self: &Arc<Self>, id: &Arc<cm::Id>, device: &Arc<Device>) -> Result {
+        let queue_pair = QueuePair::new(id, device, self.clone(), self.identity.id as u32)?;
+        let queue_pair = KBox::new(queue_pair, GFP_KERNEL_ACCOUNT)?;
+        self.with(|engine| {
+            engine.label = (device.name(), device.port());
+            engine.queue_pair = Some(queue_pair);
+            engine.iwarp = device.is_iwarp();
+            engine.register_receive_ring()
+        })
+    }
+
+    fn step(self: &Arc<Self>, lifecycle: &Lifecycle, next: Next) -> Result<(), Failure> {
+        let (id, device) = lifecycle.link.as_ref().ok_or(EINVAL)?;
+        let own = own_hello(device);
+        match next {
+            Next::ResolveRoute => id.resolve_route()?,
+            Next::Request => {
+                self.create_queue_pair(id, device)?;
+                id.connect(&own.encode())?;
+            }
+            Next::Accept(peer) => {
+                let prepared = self
+                    .options()
+                    .tune(id)
+                    .and_then(|()| self.create_queue_pair(id, device));
+                prepared.inspect_err(|_| id.reject(&Refusal::Resources.encode()))?;
+                let immediate = own.immediate && peer.immediate;
+                id.accept(&Hello { immediate, ..own }.encode())?;
+                self.with(|engine| {
+                    engine.session.start(own, peer);
+                    engine.run(self, true);
+                });
+            }
+            // A responder starts when it accepts, and learns nothing from this event.
+            Next::Start(_) if lifecycle.backlog.is_some() || self.engine.lock().is_open() => {}
+            Next::Start(peer) => {
+                driver().reachability.record(self.host()?, true);
+                let peer = peer.map_err(|_| Failure::Protocol)?;
+                self.with(|engine| {
+                    // Our RING makes the peer offer the connection, so TCP must not be tried too.
+                    engine.fallback = None;
+                    engine.session.start(own, peer);
+                    engine.offer_receive_ring().map(|()| engine.run(self, true))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Handles the mail, and returns how long to wait before the next run.
+    fn advance(self: &Arc<Self>, lifecycle: &mut Lifecycle) -> Result<Option<Duration>, Failure> {
+        let mail = take(&mut *self.mailbox.lock());
+        if let Some((mut id, room)) = mail.arrival {
+            let net = self.identity.owner.net.id();
+            lifecycle.key = Some(driver().registry.insert(room, net, self.clone()));
+            let device = id.device()?;
+            lifecycle.link = Some((
+                Arc::new(id, GFP_KERNEL_ACCOUNT).map_err(Error::from)?,
+                device,
+            ));
+        }
+        let (open, stopped) = self.with(|engine| {
+            // What arrived before the end still counts, and a CLOSE among it makes the end clean.
+            while mail.end.is_some() && engine.reap(self) {}
+            engine.service();
+            (engine.is_open(), engine.stopped)
+        });
+        if let Some(backlog) = lifecycle.backlog.take_if(|_| open) {
+            backlog.handshake_ended(Some(self.clone()));
+            // Our RING comes last, so that when connect returns, accept will not block.
+            self.with(|engine| engine.offer_receive_ring())?;
+        }
+        if let Some(failure) = mail.end.or(mail.unreachable.filter(|_| !open)) {
+            return Err(failure);
+        }
+        if let Some(next) = mail.next.filter(|_| !stopped) {
+            self.step(lifecycle, next)?;
+        }
+        if open {
+            Ok(self.with(|engine| engine.tick()))
+        } else {
+            self.handshake_time_left(lifecycle).map(Some)
+        }
+    }
+
+    fn handshake_time_left(&self, lifecycle: &mut Lifecycle) -> Result<Duration, Failure> {
+        let (options, may_fall_back) = {
+            let engine = self.engine.lock();
+            (engine.options, engine.fallback.is_some())
+        };
+        let time = now();
+        let mut deadline = lifecycle.started
+            + lifecycle
+                .backlog
+                .as_ref()
+                .map_or(options.connect_timeout, |_| HANDSHAKE_TIMEOUT);
+        if may_fall_back {
+            // A host that is answering other requests is busy, not silent.
+            let overdue = time >= lifecycle.waiting_since + options.fallback_timeout;
+            if overdue
+                && driver()
+                    .reachability
+                    .answered_since(self.host()?, lifecycle.waiting_since)
+            {
+                lifecycle.waiting_since = time;
+            }
+            deadline = deadline.min(lifecycle.waiting_since + options.fallback_timeout);
+        }
+        deadline
+            .checked_sub(time)
+            .filter(|left| !left.is_zero())
+            .ok_or(Failure::Timeout)
+    }
+
+    fn dismantle(self: &Arc<Self>, lifecycle: &mut Lifecycle) {
+        lifecycle.dismantled = true;
+        let remains = self.with(|engine| engine.dismantle());
+        if let Some((id, _)) = &lifecycle.link {
+            id.disconnect();
+        }
+        drop(remains);
+        lifecycle.link = None;
+
+        if let Some(backlog) = lifecycle.backlog.take() {
+            backlog.handshake_ended(None);
+            self.abandon();
+        }
+        self.conclude_handshake();
+    }
+
+    /// Reports a handshake that failed, or lets TCP take over from it.
+    fn conclude_handshake(self: &Arc<Self>) {
+        let (failure, fallback) = {
+            let mut engine = self.engine.lock();
+            match (engine.phase, engine.failure) {
+                (Phase::Connecting, Some(failure)) => (failure, engine.fallback.take()),
+                _ => return,
+            }
+        };
+        let result = fallback.map_or(Err(failure.into()), |socket| {
+            self.fall_back(&socket, failure)
+        });
+        self.with(|engine| {
+            engine.phase = result.map_or(Phase::Refused, |()| Phase::Tcp(failure));
+            if let Err(error) = result {
+                engine.outcome.fail(Failure::Local(error).fault());
+            }
+            engine.due.everyone = true;
+        });
+    }
+
+    fn fall_back(&self, socket: &Socket, failure: Failure) -> Result {
+        let host = self.host()?;
+        if failure.is_silence() {
+            driver().reachability.record(host, false);
+        } else if matches!(failure, Failure::Cm(_) | Failure::Rejected(_)) {
+            driver().reachability.record(host, true);
+        }
+        driver().registry.count(|totals| totals.fallbacks += 1);
+        match socket.connect(self.identity.in_family(self.addresses()?.1), true) {
+            Err(error) if error == EINPROGRESS => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Leaves the registry, once nothing holds the connection and it has nothing left to do.
+    fn retire(&self, lifecycle: &mut Lifecycle) {
+        let (unheld, failed) = {
+            let engine = self.engine.lock();
+            let failed = engine.failure.is_some() && !matches!(engine.phase, Phase::Tcp(_));
+            (matches!(engine.custody, Custody::Closing { .. }), failed)
+        };
+        let Some(key) = lifecycle.key.take_if(|_| unheld) else {
+            return;
+        };
+        let (owner, registry) = (&self.identity.owner, &driver().registry);
+        if failed {
+            let mut status = self.status();
+            status.held = 0;
+            registry.record(owner.net.id(), owner.user, status);
+        }
+        registry.remove(key, &self.counters());
+    }
+}
+
+impl WorkItem<LIFECYCLE> for Connection {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let mut lifecycle = this.lifecycle.lock();
+        if !lifecycle.dismantled {
+            let wait = this
+                .identity
+                .owner
+                .cgroup
+                .charge(|| this.advance(&mut lifecycle));
+            let stopped = this.with(|engine| {
+                if let Err(failure) = wait {
+                    engine.fail(failure);
+                }
+                engine.stopped
+            });
+            if stopped {
+                this.dismantle(&mut lifecycle);
+            } else if let Ok(Some(wait)) = wait {
+                driver()
+                    .housekeeping
+                    .run_after::<_, LIFECYCLE>(this.clone(), wait);
+            }
+        }
+        if lifecycle.dismantled {
+            this.retire(&mut lifecycle);
+        }
+    }
+}
+
+impl cm::Handler for Connection {
+    fn event(this: ArcBorrow<'_, Self>, event: cm::Event, data: &[u8]) {
+        let mut mailbox = this.mailbox.lock();
+        match event.kind {
+            EventKind::AddressResolved => mailbox.next = Some(Next::ResolveRoute),
+            EventKind::RouteResolved => mailbox.next = Some(Next::Request),
+            EventKind::Established => mailbox.next = Some(Next::Start(Hello::parse(data))),
+            EventKind::Unreachable => mailbox.unreachable = Some(Failure::Cm(event)),
+            EventKind::AddressChange => return,
+            _ => {
+                let reason =
+                    Refusal::parse_reason(data).filter(|_| event.kind == EventKind::Rejected);
+                mailbox
+                    .end
+                    .get_or_insert(reason.map_or(Failure::Cm(event), Failure::Rejected));
+            }
+        }
+        drop(mailbox);
+        Arc::from(this).run_lifecycle();
+    }
+}

@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A stream over one queue pair, from its handshake until its last byte has been flushed.
+//!
+//! All of its state is in the [`Engine`], under one mutex. Whoever has a reason to run the engine
+//! does: a thread that kicks, writes or waits, and otherwise a worker.
+
+mod buffers;
+mod engine;
+mod io;
+mod lease;
+mod lifecycle;
+mod rings;
+mod spans;
+mod status;
+mod timers;
+mod wait;
+
+pub(crate) use engine::Phase;
+pub(crate) use lifecycle::Backlog;
+pub(crate) use wait::Patience;
+
+use crate::{
+    abstractions::{
+        module::ModuleRef,
+        verbs,
+        wait::{events, WaitQueue},
+    },
+    driver,
+    failure::Failure,
+    identity::Identity,
+    options::Options,
+    protocol::session::Role,
+    quota::{Charge, Resource},
+    uapi,
+    window::Direction,
+};
+use core::{mem::take, net::SocketAddr};
+use engine::{Custody, Engine};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, AtomicFlag, Full, Relaxed},
+        new_mutex, new_spinlock, Arc, ArcBorrow, Mutex, SetOnce, SpinLock,
+    },
+    workqueue::{
+        impl_has_delayed_work, impl_has_work, new_delayed_work, new_work, DelayedWork, Work,
+        WorkItem,
+    },
+};
+use lifecycle::{Lifecycle, Mailbox};
+
+/// An estimate of a queue pair, its completion queue and our own structures.
+const QUEUE_MEMORY: usize = 48 << 10;
+
+/// The ids of the two work items.
+const COMPLETIONS: u64 = 0;
+const LIFECYCLE: u64 = 1;
+
+#[pin_data]
+pub(crate) struct Connection {
+    identity: Arc<Identity>,
+    /// Both are canonical.
+    addresses: SetOnce<(SocketAddr, SocketAddr)>,
+    /// The handshake has succeeded. It saves I/O a look at the engine's phase.
+    opened: AtomicFlag,
+    #[pin]
+    engine: Mutex<Engine>,
+
+    /// Threads in a blocking call. They run the engine, so an interrupt needs no worker.
+    #[pin]
+    sleepers: WaitQueue,
+    sleeper_count: Atomic<u32>,
+    /// The next completion will cause an interrupt.
+    armed: AtomicFlag,
+    /// The device blames the peer for the queue pair's failure.
+    trespassed: AtomicFlag,
+    interrupts: Atomic<u64>,
+    wakeups: Atomic<u64>,
+    #[pin]
+    completion_work: Work<Self, COMPLETIONS>,
+
+    #[pin]
+    lifecycle: Mutex<Lifecycle>,
+    #[pin]
+    mailbox: SpinLock<Mailbox>,
+    #[pin]
+    lifecycle_work: DelayedWork<Self, LIFECYCLE>,
+
+    _queues: Charge,
+    _module: ModuleRef,
+}
+
+impl_has_work! {
+    impl HasWork<Self, COMPLETIONS> for Connection { self.completion_work }
+}
+
+impl_has_delayed_work! {
+    impl HasDelayedWork<Self, LIFECYCLE> for Connection { self.lifecycle_work }
+}
+
+impl Connection {
+    fn new(
+        identity: Arc<Identity>,
+        options: &Options,
+        role: Role,
+        lifecycle: Lifecycle,
+    ) -> Result<Arc<Self>> {
+        let owner = &identity.owner;
+        let queues = owner.account.charge(Resource::Memory, QUEUE_MEMORY)?;
+        let engine = Engine::new(owner.clone(), options, role)?;
+        let connection = pin_init!(Self {
+            identity,
+            addresses: SetOnce::new(),
+            opened: AtomicFlag::new(false),
+            engine <- new_mutex!(engine),
+            sleepers <- WaitQueue::new(),
+            sleeper_count: Atomic::new(0),
+            armed: AtomicFlag::new(false),
+            trespassed: AtomicFlag::new(false),
+            interrupts: Atomic::new(0),
+            wakeups: Atomic::new(0),
+            completion_work <- new_work!("rdmafd::completions"),
+            lifecycle <- new_mutex!(lifecycle),
+            mailbox <- new_spinlock!(Mailbox::default()),
+            lifecycle_work <- new_delayed_work!("rdmafd::lifecycle"),
+            _queues: queues,
+            _module: ModuleRef::new(),
+        });
+        Arc::pin_init(connection, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Runs `body` on the engine, and then delivers what that made due.
+    ///
+    /// So every position is published before anyone is woken to look at it.
+    fn with<R>(self: &Arc<Self>, body: impl FnOnce(&mut Engine) -> R) -> R {
+        let (result, due) = {
+            let mut engine = self.engine.lock();
+            (body(&mut engine), take(&mut engine.due))
+        };
+        if due.progress || due.everyone {
+            self.sleepers.wake_all();
+        }
+        let woken = if due.everyone {
+            self.identity.pollers.wake_all()
+        } else {
+            due.events != 0 && self.identity.pollers.wake(due.events)
+        };
+        if woken {
+            self.wakeups.add(1, Relaxed);
+        }
+        if due.another_run {
+            driver().completions.run::<_, COMPLETIONS>(self.clone());
+        }
+        if due.lifecycle {
+            self.run_lifecycle();
+        }
+        result
+    }
+
+    fn run_lifecycle(self: &Arc<Self>) {
+        driver().housekeeping.run_now::<_, LIFECYCLE>(self.clone());
+    }
+
+    pub(crate) fn identity(&self) -> &Arc<Identity> {
+        &self.identity
+    }
+
+    /// The local address and the peer's.
+    pub(crate) fn addresses(&self) -> Result<(SocketAddr, SocketAddr)> {
+        self.addresses.copy().ok_or(ENOTCONN)
+    }
+
+    /// How the handshake stands.
+    pub(crate) fn phase(&self) -> Phase {
+        if self.opened.load(Relaxed) {
+            return Phase::Open;
+        }
+        let engine = self.engine.lock();
+        self.opened.store(engine.is_open(), Relaxed);
+        engine.phase
+    }
+
+    /// Whether it has a peer, in the sense of `getpeername`.
+    pub(crate) fn has_peer(&self) -> bool {
+        let engine = self.engine.lock();
+        engine.is_open() && !engine.outcome.disconnected()
+    }
+
+    pub(crate) fn take_error(&self) -> Result {
+        let fault = self.engine.lock().outcome.take_error();
+        fault.map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
+    pub(crate) fn set_options(self: &Arc<Self>, options: &Options) {
+        self.with(|engine| {
+            let old = core::mem::replace(&mut engine.options, *options);
+            if old.receive_lowat != options.receive_lowat {
+                engine.revoke(Direction::Receive, uapi::RDMAFD_CAUSE_REQUEST);
+                engine.service();
+                engine.due.everyone = true;
+            }
+            engine.due.lifecycle |=
+                (old.keepalive, old.peer_timeout) != (options.keepalive, options.peer_timeout);
+        });
+    }
+
+    /// Sends what holders have committed, and the credit that they have earned.
+    pub(crate) fn kick(self: &Arc<Self>) {
+        self.with(Engine::service);
+    }
+
+    /// Revokes nothing, but does what a holder that stopped before its kick left undone.
+    pub(crate) fn poll(self: &Arc<Self>) -> u32 {
+        self.with(|engine| {
+            engine.service();
+            if matches!(engine.phase, Phase::Connecting | Phase::Tcp(_)) {
+                return 0;
+            }
+            let writable = engine.outcome.write_ended() || engine.is_writable();
+            engine.wants_space |= !writable;
+            let outcome = &engine.outcome;
+            [
+                (engine.is_readable(), events::READABLE),
+                (
+                    outcome.read_ended(),
+                    events::READABLE | events::READ_HANG_UP,
+                ),
+                (writable, events::WRITABLE),
+                (outcome.hung_up(), events::HANG_UP),
+                (outcome.has_error(), events::ERROR),
+            ]
+            .iter()
+            .fold(
+                0,
+                |mask, &(holds, bits)| if holds { mask | bits } else { mask },
+            )
+        })
+    }
+
+    pub(crate) fn shutdown(self: &Arc<Self>, read: bool, write: bool) -> Result {
+        self.with(|engine| {
+            if matches!(engine.phase, Phase::Connecting) {
+                engine.fallback = None;
+                engine.fail(Failure::Local(ECONNRESET));
+                return Ok(());
+            }
+            let connected = engine.is_open() && !engine.outcome.disconnected();
+            if read {
+                engine.outcome.shut_read();
+            }
+            if write {
+                // FIN follows the cursor that the revocation returns.
+                engine.revoke(Direction::Send, uapi::RDMAFD_CAUSE_SHUTDOWN);
+                engine.outcome.shut_write();
+                engine.session.finish();
+            }
+            engine.service();
+            engine.due.everyone = true;
+            connected.then_some(()).ok_or(ENOTCONN)
+        })
+    }
+
+    /// It leaves the backlog, for a file.
+    pub(crate) fn accepted(&self) {
+        self.engine.lock().custody = Custody::File;
+    }
+
+    pub(crate) fn options(&self) -> Options {
+        self.engine.lock().options
+    }
+
+    /// Nobody holds it any more. It sends what is left in the background, and never blocks.
+    pub(crate) fn release(self: &Arc<Self>) {
+        self.with(|engine| engine.close(engine.options.linger.is_zero()));
+    }
+
+    /// It will never be accepted.
+    pub(crate) fn abandon(self: &Arc<Self>) {
+        self.with(|engine| engine.close(true));
+    }
+}
+
+impl verbs::Handler for Connection {
+    fn interrupt(this: ArcBorrow<'_, Self>) {
+        this.interrupts.add(1, Relaxed);
+        // Pairs with the barrier in `Connection::wait`: either this sees a sleeper that is yet to
+        // leave, or that sleeper sees that it must arm the queue.
+        this.armed.xchg(false, Full);
+        if this.sleeper_count.load(Relaxed) > 0 {
+            this.sleepers.wake_all();
+        } else {
+            driver().completions.run::<_, COMPLETIONS>(Arc::from(this));
+        }
+    }
+
+    fn trespass(&self) {
+        self.trespassed.store(true, Relaxed);
+    }
+}
+
+impl WorkItem<COMPLETIONS> for Connection {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        this.with(|engine| engine.run(&this, true));
+    }
+}

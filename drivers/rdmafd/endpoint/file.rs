@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An endpoint's file operations.
+
+use super::{Carrier, Endpoint, Role};
+use crate::{
+    abstractions::{
+        socket::message,
+        stream_file::{Io, Splice, Stream},
+        task::{self, FileTable},
+        wait::{events, PollTable, WaitQueue},
+    },
+    connection::{Patience, Phase},
+    uapi,
+    window::Direction,
+};
+use kernel::{
+    fs::File,
+    iov::{IovIterDest, IovIterSource},
+    mm::virt::VmaNew,
+    prelude::*,
+    seq_file::SeqFile,
+    seq_print,
+    sync::ArcBorrow,
+};
+
+fn message_flags(io: Io) -> u32 {
+    let flag = |set, flag| if set { flag } else { 0 };
+    flag(io.nonblocking, message::DONTWAIT) | flag(io.no_signal, message::NOSIGNAL)
+}
+
+fn patience(flags: u32, partial: bool) -> Patience {
+    Patience {
+        nonblocking: flags & message::DONTWAIT != 0,
+        partial,
+    }
+}
+
+fn broken_pipe(flags: u32) -> Result<usize> {
+    if flags & message::NOSIGNAL == 0 {
+        task::raise_sigpipe();
+    }
+    Err(EPIPE)
+}
+
+impl Endpoint {
+    pub(super) fn send(
+        &self,
+        from: &mut IovIterSource<'_>,
+        flags: u32,
+        partial: bool,
+    ) -> Result<usize> {
+        let patience = patience(flags, partial);
+        match self.settled_carrier(Direction::Send, patience)? {
+            Carrier::Rdma(connection) => connection.send(from, flags, patience),
+            Carrier::Tcp(socket) => socket.send(from, flags),
+            Carrier::None => broken_pipe(flags),
+        }
+    }
+
+    pub(super) fn receive(
+        &self,
+        to: &mut IovIterDest<'_>,
+        flags: u32,
+        cause: u32,
+        partial: bool,
+    ) -> Result<usize> {
+        let patience = patience(flags, partial);
+        match self.settled_carrier(Direction::Receive, patience)? {
+            Carrier::Rdma(connection) => connection.receive(to, flags, cause, patience),
+            Carrier::Tcp(socket) => socket.receive(to, flags),
+            Carrier::None => Err(ENOTCONN),
+        }
+    }
+
+    pub(super) fn readiness(&self, table: Option<&PollTable<'_>>) -> u32 {
+        // epoll registers only once, so the socket's queue is added whoever carries the stream
+        // now. Only a connection that is open will never need it.
+        if let Some(connection) = self
+            .connection()
+            .filter(|own| matches!(own.phase(), Phase::Open))
+        {
+            return connection.poll();
+        }
+        let (socket, listener) = {
+            let state = self.lock();
+            let listener = match &state.role {
+                Role::Listening { listener, .. } => Some(listener.clone()),
+                _ => None,
+            };
+            (state.socket.clone(), listener)
+        };
+        let tcp = socket.as_ref().map(|socket| socket.poll(table));
+        if let Some(listener) = listener {
+            let waiting = listener.is_ready() || tcp.is_some_and(|tcp| tcp & events::READABLE != 0);
+            return if waiting { events::READABLE } else { 0 };
+        }
+        match self.carrier() {
+            Carrier::Rdma(connection) => connection.poll(),
+            // TCP may have taken over since the look above.
+            Carrier::Tcp(socket) => socket.poll(None),
+            Carrier::None => events::WRITABLE | events::HANG_UP,
+        }
+    }
+}
+
+impl Stream for Endpoint {
+    fn pollers(&self) -> &WaitQueue {
+        &self.identity.pollers
+    }
+
+    fn poll(&self, table: &PollTable<'_>) -> u32 {
+        self.readiness(Some(table))
+    }
+
+    fn read(&self, to: &mut IovIterDest<'_>, io: Io) -> Result<usize> {
+        if to.is_empty() {
+            return Ok(0);
+        }
+        let cause = if io.splice {
+            uapi::RDMAFD_CAUSE_SPLICE
+        } else {
+            uapi::RDMAFD_CAUSE_READ
+        };
+        self.receive(to, message_flags(io), cause, false)
+    }
+
+    fn write(&self, from: &mut IovIterSource<'_>, io: Io) -> Result<usize> {
+        self.send(from, message_flags(io), false)
+    }
+
+    fn splice_write(&self, splice: &mut Splice<'_>) -> Result<usize> {
+        let patience = Patience {
+            nonblocking: splice.is_nonblocking(),
+            partial: false,
+        };
+        match self.settled_carrier(Direction::Send, patience)? {
+            Carrier::Rdma(connection) => connection.splice(splice, patience),
+            Carrier::Tcp(socket) => splice.forward(&socket),
+            Carrier::None => broken_pipe(0),
+        }
+    }
+
+    fn splice_eof(&self) {
+        if let Carrier::Tcp(socket) = self.carrier() {
+            socket.splice_eof();
+        }
+    }
+
+    fn ioctl(
+        this: ArcBorrow<'_, Self>,
+        file: &File,
+        command: u32,
+        argument: usize,
+    ) -> Result<isize> {
+        this.call(file, command, argument)
+    }
+
+    fn mmap(&self, area: &VmaNew) -> Result {
+        self.connection().ok_or(ENODEV)?.mmap(area)
+    }
+
+    fn fstat(&self) {
+        if let Some(connection) = self.connection() {
+            connection.fstat();
+        }
+    }
+
+    fn flush(&self, table: FileTable) {
+        if let Some(connection) = self.connection() {
+            connection.flush(table);
+        }
+    }
+
+    fn release(&self) {
+        self.close();
+    }
+
+    fn show_fdinfo(&self, out: &SeqFile) {
+        let status = self.status();
+        seq_print!(out, "rdmafd-state:\t{}\n", state_name(status.state));
+        for (name, way) in ["send", "receive"].into_iter().zip(status.directions) {
+            let path = if way.path == uapi::RDMAFD_PATH_FAST {
+                "fast"
+            } else {
+                "kernel"
+            };
+            seq_print!(out, "rdmafd-{}-path:\t{}\n", name, path);
+            seq_print!(out, "rdmafd-{}-cause:\t{}\n", name, cause_name(way.cause));
+            seq_print!(out, "rdmafd-{}-fast-bytes:\t{}\n", name, way.fast_bytes);
+            seq_print!(out, "rdmafd-{}-kernel-bytes:\t{}\n", name, way.kernel_bytes);
+            seq_print!(out, "rdmafd-{}-migrations:\t{}\n", name, way.migrations);
+        }
+    }
+}
+
+fn state_name(state: u32) -> &'static str {
+    match state {
+        uapi::RDMAFD_STATE_BOUND => "bound",
+        uapi::RDMAFD_STATE_LISTENING => "listening",
+        uapi::RDMAFD_STATE_CONNECTING => "connecting",
+        uapi::RDMAFD_STATE_CONNECTED => "connected",
+        uapi::RDMAFD_STATE_CLOSED => "closed",
+        uapi::RDMAFD_STATE_FAILED => "failed",
+        uapi::RDMAFD_STATE_TCP => "tcp",
+        _ => "idle",
+    }
+}
+
+fn cause_name(cause: u32) -> &'static str {
+    match cause {
+        uapi::RDMAFD_CAUSE_READ => "read",
+        uapi::RDMAFD_CAUSE_WRITE => "write",
+        uapi::RDMAFD_CAUSE_SPLICE => "splice",
+        uapi::RDMAFD_CAUSE_FSTAT => "fstat",
+        uapi::RDMAFD_CAUSE_CLOSE => "close",
+        uapi::RDMAFD_CAUSE_EXPORT => "export",
+        uapi::RDMAFD_CAUSE_SHUTDOWN => "shutdown",
+        uapi::RDMAFD_CAUSE_BUFFER => "buffer",
+        uapi::RDMAFD_CAUSE_ERROR => "error",
+        uapi::RDMAFD_CAUSE_REQUEST => "request",
+        uapi::RDMAFD_CAUSE_DUP => "dup",
+        uapi::RDMAFD_CAUSE_FORK => "fork",
+        uapi::RDMAFD_CAUSE_PASS => "pass",
+        _ => "none",
+    }
+}

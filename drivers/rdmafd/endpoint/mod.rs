@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a descriptor refers to: something that binds, listens or connects, as a socket does.
+
+mod accept;
+mod calls;
+mod file;
+mod setup;
+mod sockopts;
+
+use crate::{
+    abstractions::{address::AF_INET, socket::Socket, stream_file},
+    connection::{Connection, Patience, Phase},
+    driver,
+    failure::Failure,
+    identity::Identity,
+    listener::Listener,
+    options::Options,
+    port::Binding,
+    protocol::subnet::Subnet,
+    registry::{Key, Listed, Reservation},
+    uapi::{self, rdmafd_status},
+    window::Direction,
+};
+use core::{
+    mem::replace,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+};
+use kernel::{
+    fs::File,
+    prelude::*,
+    sync::{aref::ARef, lock::mutex::MutexGuard, new_mutex, new_spinlock, Arc, Mutex, SpinLock},
+};
+use sockopts::Settings;
+use zerocopy::FromZeros;
+
+enum Role {
+    Idle,
+    Bound(Binding),
+    Listening {
+        listener: Arc<Listener>,
+        /// Its RDMA address, or why only TCP listens.
+        binding: Result<Binding, Failure>,
+        /// The next accept looks at TCP's queue first.
+        tcp_first: bool,
+    },
+    /// The connection is in `Endpoint::connection`.
+    Stream {
+        /// `connect` has reported success.
+        announced: bool,
+    },
+    /// The adopted socket carries the connection, for this reason.
+    Tcp(Failure),
+}
+
+struct State {
+    role: Role,
+    options: Options,
+    subnets: Option<Arc<KVec<Subnet>>>,
+    /// The address that `bind` gave it, which is canonical.
+    source: Option<SocketAddr>,
+    /// The adopted socket. It stays until the file is released, since pollers wait on it.
+    socket: Option<Socket>,
+    settings: Settings,
+    key: Option<Key>,
+}
+
+#[pin_data]
+pub(crate) struct Endpoint {
+    identity: Arc<Identity>,
+    #[pin]
+    state: Mutex<State>,
+    /// Changed under `state`, but apart from it, so that I/O and `mmap` need not take that.
+    #[pin]
+    connection: SpinLock<Option<Arc<Connection>>>,
+}
+
+/// What carries an endpoint's bytes.
+enum Carrier {
+    Rdma(Arc<Connection>),
+    /// An adopted socket. One that is not connected gives the right errors.
+    Tcp(Socket),
+    None,
+}
+
+impl Endpoint {
+    /// Makes an endpoint that is neither bound nor connected, and its file.
+    pub(crate) fn open(
+        identity: Arc<Identity>,
+        socket: Option<Socket>,
+        nonblocking: bool,
+    ) -> Result<ARef<File>> {
+        let room = Reservation::new()?;
+        let options = Options::new(identity.adopted);
+        let this = Self::new(
+            identity,
+            Role::Idle,
+            options,
+            socket,
+            Settings::default(),
+            None,
+        )?;
+        let file = stream_file::create(this.clone(), this.identity.id, nonblocking)?;
+        let key = driver()
+            .registry
+            .insert(room, this.identity.owner.net.id(), this.clone());
+        this.state.lock().key = Some(key);
+        Ok(file)
+    }
+
+    fn new(
+        identity: Arc<Identity>,
+        role: Role,
+        options: Options,
+        socket: Option<Socket>,
+        settings: Settings,
+        connection: Option<Arc<Connection>>,
+    ) -> Result<Arc<Self>> {
+        let endpoint = pin_init!(Self {
+            identity,
+            state <- new_mutex!(State {
+                role,
+                options,
+                subnets: None,
+                source: None,
+                socket,
+                settings,
+                key: None,
+            }),
+            connection <- new_spinlock!(connection),
+        });
+        Arc::pin_init(endpoint, GFP_KERNEL_ACCOUNT)
+    }
+
+    fn connection(&self) -> Option<Arc<Connection>> {
+        self.connection.lock().clone()
+    }
+
+    /// Locks the state, and brings it up to date if TCP has taken over from the connection.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        if let Some(Phase::Tcp(why)) = self.connection().map(|connection| connection.phase()) {
+            self.change_role(&mut state, Role::Tcp(why));
+        }
+        state
+    }
+
+    /// Takes on a new role, and lets go of what the old one had.
+    fn change_role(&self, state: &mut State, role: Role) {
+        match replace(&mut state.role, role) {
+            Role::Listening { listener, .. } => listener.close(),
+            Role::Stream { .. } => {
+                let connection = self.connection.lock().take();
+                if let Some(connection) = connection {
+                    connection.release();
+                }
+            }
+            Role::Idle | Role::Bound(_) | Role::Tcp(_) => {}
+        }
+    }
+
+    /// What carries its bytes now. An RDMA connection may still be connecting.
+    fn carrier(&self) -> Carrier {
+        match self.connection() {
+            Some(connection) if !matches!(connection.phase(), Phase::Tcp(_)) => {
+                Carrier::Rdma(connection)
+            }
+            _ => {
+                let state = self.lock();
+                let socket = || state.socket.clone().map_or(Carrier::None, Carrier::Tcp);
+                self.connection().map_or_else(socket, Carrier::Rdma)
+            }
+        }
+    }
+
+    /// As [`Self::carrier`], once a handshake that is under way has ended.
+    fn settled_carrier(&self, direction: Direction, patience: Patience) -> Result<Carrier> {
+        loop {
+            match self.carrier() {
+                Carrier::Rdma(connection)
+                    if matches!(connection.phase(), Phase::Connecting | Phase::Tcp(_)) =>
+                {
+                    connection.wait_for_handshake(direction, patience)?;
+                }
+                carrier => return Ok(carrier),
+            }
+        }
+    }
+
+    /// The connection, for calls that only an open RDMA one has.
+    fn open_connection(&self) -> Result<Arc<Connection>> {
+        match self.connection() {
+            Some(connection) if matches!(connection.phase(), Phase::Open) => Ok(connection),
+            _ if matches!(self.lock().role, Role::Tcp(_)) => Err(EOPNOTSUPP),
+            _ => Err(ENOTCONN),
+        }
+    }
+
+    fn wildcard(&self) -> SocketAddr {
+        let any: IpAddr = match self.identity.family {
+            AF_INET => Ipv4Addr::UNSPECIFIED.into(),
+            _ => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        (any, 0).into()
+    }
+
+    fn local_address(&self) -> Result<SocketAddr> {
+        match self.carrier() {
+            Carrier::Rdma(connection) => Ok(connection.addresses()?.0),
+            Carrier::Tcp(socket) => socket.local_address(),
+            Carrier::None => Ok(self.lock().source.unwrap_or(self.wildcard())),
+        }
+    }
+
+    fn peer_address(&self) -> Result<SocketAddr> {
+        match self.carrier() {
+            Carrier::Rdma(connection) if connection.has_peer() => Ok(connection.addresses()?.1),
+            Carrier::Tcp(socket) => socket.peer_address(),
+            _ => Err(ENOTCONN),
+        }
+    }
+
+    fn status(&self) -> rdmafd_status {
+        match self.carrier() {
+            Carrier::Rdma(connection) => connection.status(),
+            _ => self.own_status(),
+        }
+    }
+
+    /// The status of an endpoint that has no connection.
+    fn own_status(&self) -> rdmafd_status {
+        let mut status = self.identity.status();
+        status.held = uapi::RDMAFD_HELD_FILE;
+        let present = |address: Result<SocketAddr>| {
+            address.map_or(FromZeros::new_zeroed(), |known| {
+                self.identity.present(known)
+            })
+        };
+        (status.local, status.peer) = (present(self.local_address()), present(self.peer_address()));
+
+        let state = self.lock();
+        status.state = match &state.role {
+            Role::Idle | Role::Stream { .. } if status.local.port == 0 => uapi::RDMAFD_STATE_IDLE,
+            Role::Idle | Role::Stream { .. } => uapi::RDMAFD_STATE_BOUND,
+            Role::Bound(binding) => {
+                binding.describe(&mut status);
+                uapi::RDMAFD_STATE_BOUND
+            }
+            Role::Listening {
+                listener, binding, ..
+            } => {
+                listener.describe(&mut status);
+                match binding {
+                    Ok(binding) => binding.describe(&mut status),
+                    Err(failure) => failure.describe(&mut status),
+                }
+                if status.failure == uapi::RDMAFD_FAILURE_NONE {
+                    status.transports |= uapi::RDMAFD_TRANSPORT_RDMA;
+                }
+                if state.socket.as_ref().is_some_and(Socket::is_listening) {
+                    status.transports |= uapi::RDMAFD_TRANSPORT_TCP;
+                }
+                uapi::RDMAFD_STATE_LISTENING
+            }
+            Role::Tcp(why) => {
+                why.describe(&mut status);
+                status.transports = uapi::RDMAFD_TRANSPORT_TCP;
+                uapi::RDMAFD_STATE_TCP
+            }
+        };
+        status
+    }
+
+    /// The file is gone, though its inode may keep this object for a while.
+    fn close(&self) {
+        let mut state = self.state.lock();
+        self.change_role(&mut state, Role::Idle);
+        state.socket = None;
+        if let Some(key) = state.key.take() {
+            driver().registry.remove(key, &FromZeros::new_zeroed());
+        }
+    }
+}
+
+impl Listed for Endpoint {
+    fn listing(&self) -> Option<rdmafd_status> {
+        // A connection has an entry of its own, since it may outlast the endpoint.
+        (!matches!(self.carrier(), Carrier::Rdma(_))).then(|| self.own_status())
+    }
+}

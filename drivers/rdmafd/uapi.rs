@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ABI, generated from `uapi/rdmafd.h`.
+
+#![allow(
+    clippy::all,
+    dead_code,
+    non_camel_case_types,
+    non_upper_case_globals,
+    unreachable_pub
+)]
+
+use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
+
+include!(concat!(env!("RDMAFD_GENERATED"), "/uapi_generated.rs"));
