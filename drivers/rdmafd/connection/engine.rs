@@ -15,7 +15,7 @@ use crate::{
         device::CgroupCharge,
         socket::Socket,
         task::now,
-        verbs::{Completion, QueuePair, Region, Signal, DEPTH, MESSAGE_SIZE},
+        verbs::{Completion, QueuePair, Region, Signal, Status, DEPTH, MESSAGE_SIZE},
         wait::events,
     },
     failure::Failure,
@@ -257,14 +257,7 @@ impl Engine {
             // Only the peer can make a receive fail, short of a flush.
             Completion::ReceiveFailed(status) if !status.is_flush() => Err(Violation),
             Completion::SendFailed(status) | Completion::ReceiveFailed(status) => {
-                return self.fail(if connection.trespassed.load(Relaxed) {
-                    Failure::Protocol
-                } else if status.is_flush() && self.iwarp {
-                    // This is how iWARP says that the peer's end of the TCP stream is gone.
-                    Failure::PeerReset
-                } else {
-                    Failure::Completion(status)
-                });
+                return self.request_failed(status, connection.trespassed.load(Relaxed));
             }
         };
         let Ok(event) = arrival else {
@@ -285,6 +278,17 @@ impl Engine {
         }
         if length > 0 && self.outcome.refuses_data() && matches!(self.custody, Custody::File) {
             self.fail(Failure::PeerReset);
+        }
+    }
+
+    fn request_failed(&mut self, status: Status, trespassed: bool) {
+        match status.is_flush() {
+            _ if trespassed => self.fail(Failure::Protocol),
+            // rdma_cm flushes the queue pair of a handshake that fails, and then says why.
+            true if !self.is_open() => {}
+            // This is how iWARP says that the peer's end of the TCP stream is gone.
+            true if self.iwarp => self.fail(Failure::PeerReset),
+            _ => self.fail(Failure::Completion(status)),
         }
     }
 
