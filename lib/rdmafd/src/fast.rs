@@ -266,7 +266,7 @@ impl<'a> Guard<'a> {
     }
 
     /// Commits bytes that are available.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, length: usize) -> std::result::Result<lane::Kick, Revoked> {
         let kick = self.ring().ok_or(Revoked)?.advance(length)?;
         let state = self.state();

@@ -11,6 +11,7 @@ pub const RDMAFD_TRANSPORT_RDMA: u32 = 1;
 pub const RDMAFD_TRANSPORT_TCP: u32 = 2;
 pub const RDMAFD_UNSET: u32 = 4294967295;
 pub const RDMAFD_IO_VECTOR: u32 = 1;
+pub const RDMAFD_IO_PARTIAL: u32 = 2;
 pub const RDMAFD_WAIT_DONTWAIT: u32 = 1;
 pub const RDMAFD_WAIT_PARTIAL: u32 = 2;
 pub const RDMAFD_TOKEN_SIZE: u32 = 64;

@@ -319,10 +319,12 @@ impl<'a> Transfer<'a> {
         if self.may_stop() {
             msg_flags |= MSG_DONTWAIT;
         }
-        if self.done > 0 && self.direction == Send {
-            msg_flags |= MSG_NOSIGNAL;
-        }
-        let (io, asked) = self.parts.for_kernel(msg_flags, 0);
+        let flags = if self.done > 0 {
+            sys::RDMAFD_IO_PARTIAL
+        } else {
+            0
+        };
+        let (io, asked) = self.parts.for_kernel(msg_flags, flags);
         self.block(Pending::Io(io, asked))
     }
 }
