@@ -329,6 +329,8 @@ impl From<OwnedFd> for Stream {
 
 impl From<Stream> for OwnedFd {
     fn from(stream: Stream) -> Self {
+        // The kernel would go on counting the unmapped rings as a holder with a lease.
+        let _ = stream.path.0.migrate(stream.endpoint(), Cause::Request);
         stream.fd
     }
 }

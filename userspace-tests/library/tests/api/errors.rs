@@ -46,8 +46,9 @@ fn no_module() -> Outcome {
 
 #[test]
 fn no_device() -> Outcome {
-    let links = "ip link add a type veth peer b; ip address add 198.51.100.1/24 dev a
-        ip address add 198.51.100.2/24 dev b; for link in lo a b; do ip link set $link up; done";
+    let links = "ip link add left type veth peer name right; ip address add 198.51.100.1/24 dev left
+        ip address add 198.51.100.2/24 dev right
+        for link in lo left right; do ip link set $link up; done";
     isolate(libc::CLONE_NEWNET, links)?;
     assert_fails(
         Listener::bind("198.51.100.1:1"),
