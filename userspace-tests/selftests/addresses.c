@@ -146,6 +146,7 @@ TEST_F(rdma, listener_allows_only_its_subnets)
 		int listener = listener_open(RDMA, family);
 		__be16 port = ep_local(listener).port;
 		struct rdmafd_address neighbour = source_address(family);
+		uint64_t rejections = module_info().totals.rejections;
 		struct rdmafd_subnet subnets[2];
 
 		neighbour.bytes[bits / 8 - 1] ^= 0x80;
@@ -155,7 +156,7 @@ TEST_F(rdma, listener_allows_only_its_subnets)
 		TRY(CALL(listener, ALLOW, allow, .subnets = user_pointer(subnets), .count = 1));
 		ASSERT_ERRNO(ECONNREFUSED, reach(RDMA, family, port));
 		ASSERT_EQ(0, events_now(listener));
-		ASSERT_EQ(1, ep_status(listener).counters.rejections);
+		ASSERT_EQ(rejections + 1, module_info().totals.rejections);
 
 		TRY(CALL(listener, ALLOW, allow, .subnets = user_pointer(subnets), .count = 2));
 		ASSERT_ERRNO(0, reach(RDMA, family, port));

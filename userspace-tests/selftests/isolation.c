@@ -6,7 +6,10 @@
 
 static bool mappings_are_blank(const struct holder *holder)
 {
-	return is_blank((void *)holder->lanes, holder->layout.send_length) &&
+	size_t send_length = holder->layout.send_length - holder->layout.send_ring;
+
+	return !holder->lanes[RDMAFD_SEND].lease && !holder->lanes[RDMAFD_RECEIVE].lease &&
+	       is_blank(holder->rings[RDMAFD_SEND], send_length) &&
 	       is_blank(holder->rings[RDMAFD_RECEIVE], holder->layout.receive_length);
 }
 
@@ -91,12 +94,15 @@ TEST_F(leased, former_holder_sees_nothing_and_changes_nothing)
 	revoke_leases(&self->near);
 	CHILD(child) {
 		struct holder former = holder_open(&self->near);
+		uint32_t limit;
 
 		holder_step(&former, RDMAFD_RECEIVE, 500);
 		holder_saturate(&former, 8000);
 		end_close(&self->near);
 		end_close(&self->far);
+		limit = former.lanes[RDMAFD_RECEIVE].limit;
 		raise(SIGSTOP);
+		ASSERT_EQ(limit, former.lanes[RDMAFD_RECEIVE].limit);
 		ASSERT_TRUE(mappings_are_blank(&former));
 		memset((void *)former.lanes, 0xff, former.layout.send_length);
 	}

@@ -206,7 +206,11 @@ TEST_F(cgroup, rdma_limit_refuses_accept)
 	limit_objects(self, 0);
 	enter(self);
 	ASSERT_ERRNO(ENOBUFS, ep_accept(listener, 0, NULL));
+	ASSERT_EQ(ECONNRESET, get_rest(&(struct end){ .fd = client }));
+	leave(self);
+	client = dial(listener);
 	limit_objects(self, 100);
+	enter(self);
 	pair = pair_accept(listener, client);
 	ASSERT_GT(objects(self), 0);
 	converse(&pair);

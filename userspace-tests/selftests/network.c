@@ -65,37 +65,19 @@ static int class_on_the_wire(struct end *from, struct end *to)
 	}
 }
 
-TEST_F(traffic_class, of_the_client)
+TEST_F(traffic_class, of_the_client_marks_both_directions)
 {
 	int listener = listener_open(RDMA, variant->family);
-	int client = ep_create_on_peer(RDMA, variant->family, 0);
-	bool set = variant->class != RDMAFD_UNSET;
-	struct pair pair;
-
-	if (set)
-		TRY(ep_set(client, RDMAFD_OPT_TRAFFIC_CLASS, variant->class));
-	TRY(ep_connect(client, ep_local(listener)));
-	pair = pair_accept(listener, client);
-	ASSERT_EQ(set ? DSCP(variant->class) : 0, DSCP(class_on_the_wire(&pair.far, &pair.near)));
-}
-
-TEST_F(traffic_class, of_both_ends)
-{
-	int listener = TRY(ep_create(RDMA, variant->family, 0));
 	int client = ep_create_on_peer(RDMA, variant->family, 0);
 	int expected = variant->class == RDMAFD_UNSET ? 0 : DSCP(variant->class);
 	struct pair pair;
 
-	for (int i = 0; i < 2; i++) {
-		TRY(ep_set(i ? client : listener, RDMAFD_OPT_TRAFFIC_CLASS, 10 << 2));
-		TRY(ep_set(i ? client : listener, RDMAFD_OPT_TRAFFIC_CLASS, variant->class));
-	}
-	TRY(ep_bind(listener, local_address(variant->family)));
-	TRY(ep_listen(listener, 1));
+	TRY(ep_set(client, RDMAFD_OPT_TRAFFIC_CLASS, 10 << 2));
+	TRY(ep_set(client, RDMAFD_OPT_TRAFFIC_CLASS, variant->class));
 	TRY(ep_connect(client, ep_local(listener)));
 	pair = pair_accept(listener, client);
-	ASSERT_EQ(expected, DSCP(class_on_the_wire(&pair.near, &pair.far)));
 	ASSERT_EQ(expected, DSCP(class_on_the_wire(&pair.far, &pair.near)));
+	ASSERT_EQ(expected, DSCP(class_on_the_wire(&pair.near, &pair.far)));
 }
 
 /*

@@ -83,7 +83,8 @@ TEST_F(options, bad_values_change_nothing)
 		{ RDMAFD_OPT_SEND_RING, 2 * MIB + 1 },
 		{ RDMAFD_OPT_RECEIVE_RING, 2 * MIB + 1 },
 		{ RDMAFD_OPT_RECEIVE_RING, (1ULL << 32) + 64 * KIB },
-		{ RDMAFD_OPT_LINGER, 60 * SECOND + 1 },
+		{ RDMAFD_OPT_CONNECT_TIMEOUT, 0 },
+		{ RDMAFD_OPT_V6ONLY, 2 },
 		{ RDMAFD_OPT_TRAFFIC_CLASS, 256 },
 		{ RDMAFD_OPT_BUSY_POLL, 10001 },
 		{ RDMAFD_OPT_TRANSPORTS, 0 },
@@ -112,11 +113,9 @@ TEST_F(options, longest_times_do_not_wrap)
 {
 	struct pair pair = pair_open(RDMA, 0);
 
-	for (int name = RDMAFD_OPT_SEND_TIMEOUT; name <= RDMAFD_OPT_PEER_TIMEOUT; name++) {
-		int error = errno_of(ep_set(pair.near.fd, name, UINT64_MAX));
-
-		ASSERT_TRUE(!error || error == EINVAL);
-	}
+	for (int name = RDMAFD_OPT_SEND_TIMEOUT; name <= RDMAFD_OPT_LINGER; name++)
+		TRY(ep_set(pair.near.fd, name, UINT64_MAX));
+	ASSERT_EQ(60 * SECOND, ep_get(pair.near.fd, RDMAFD_OPT_LINGER));
 	when_asleep(put_byte, &pair.far);
 	get(&pair.near, 1);
 }
