@@ -37,13 +37,16 @@ FORWARD(syscall)
 static long block(const struct shim_call *call)
 {
 	const long *argument = call->arguments;
+	bool cancellable = !__libc_single_threaded;
 	int saved = errno, type;
 	long result;
 
 	/* The C library does not count ioctl as a cancellation point. */
-	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+	if (cancellable)
+		pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
 	result = next_syscall()(call->number, argument[0], argument[1], argument[2]);
-	pthread_setcanceltype(type, NULL);
+	if (cancellable)
+		pthread_setcanceltype(type, NULL);
 	if (result < 0)
 		result = -errno;
 	errno = saved;
