@@ -186,6 +186,21 @@ static struct rdmafd_counters module_totals(void)
 	return info.totals;
 }
 
+/* TCP connections made from this namespace. A refused one is tried on TCP, and does not count. */
+static long tcp_connections(void)
+{
+	long tried, failed, made = -1;
+	char line[1024];
+	FILE *f = fopen("/proc/net/snmp", "r");
+	CHECK(f);
+	while (fgets(line, sizeof line, f))
+		if (sscanf(line, "Tcp: %*d %*d %*d %*d %ld %*d %ld", &tried, &failed) == 2)
+			made = tried - failed;
+	fclose(f);
+	CHECK(made >= 0);
+	return made;
+}
+
 static pid_t start_end(struct scenario *c, int is_server, int out, int in)
 {
 	pid_t pid = fork();
@@ -245,12 +260,12 @@ int main(int argc, char **argv)
 		if (!wanted || (getenv("CASE") && !strstr(cases[i].name, getenv("CASE"))))
 			continue;
 		address.sin_port = htons(10000 + getpid() % 100 * MAX_CASES + i);
-		long before = rdma ? rxe_packets() : 0;
+		long before = rdma ? rxe_packets() : 0, tcp_before = rdma ? tcp_connections() : 0;
 		struct rdmafd_counters old = module_totals();
 		int ok = run(&cases[i]);
 		struct rdmafd_counters new = module_totals();
 		int used_rdma = new.connections != old.connections;
-		int used_tcp = new.fallbacks != old.fallbacks;
+		int used_tcp = rdma ? tcp_connections() != tcp_before : new.fallbacks != old.fallbacks;
 		if (ok && (used_rdma != rdma || used_tcp != fallback))
 			ok = 0, printf("# used RDMA: %d; fell back: %d\n", used_rdma, used_tcp);
 		if (ok && rdma && rxe_packets() == before)
