@@ -54,6 +54,7 @@ struct State {
     /// Connections ready for `accept`. It has room for every handshake too.
     queue: KVec<Arc<Connection>>,
     handshakes: usize,
+    rejections: u64,
     open: bool,
 }
 
@@ -67,14 +68,15 @@ pub(crate) struct Listener {
 impl Listener {
     pub(crate) fn new(identity: Arc<Identity>, terms: Terms) -> Result<Arc<Self>> {
         let listener = pin_init!(Self {
-            identity,
-            state <- new_mutex!(State {
-                terms,
-                queue: KVec::new(),
-                handshakes: 0,
-                open: true,
-            }),
-        });
+                   identity,
+                   state <- new_mutex!(State {
+                       terms,
+                       queue: KVec::new(),
+                       handshakes: 0,
+        rejections: 0,
+                       open: true,
+                   }),
+               });
         Arc::pin_init(listener, GFP_KERNEL_ACCOUNT)
     }
 
@@ -84,6 +86,11 @@ impl Listener {
 
     /// Starts a handshake. It runs in rdma_cm's handler.
     pub(crate) fn request(self: &Arc<Self>, request: &mut cm::Request<'_>) -> Result<(), Refusal> {
+        self.admit(request)
+            .inspect_err(|_| self.state.lock().rejections += 1)
+    }
+
+    fn admit(self: &Arc<Self>, request: &mut cm::Request<'_>) -> Result<(), Refusal> {
         let hello = Hello::parse(request.data())?;
         let (local, peer) = request.addresses().ok_or(Refusal::Forbidden)?;
         let (local, peer) = (canonical(local), canonical(peer));
@@ -165,6 +172,7 @@ impl Listener {
         let state = self.state.lock();
         status.queued = state.queue.len() as u32;
         status.backlog = state.terms.backlog;
+        status.counters.rejections = state.rejections;
     }
 }
 

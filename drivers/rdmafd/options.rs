@@ -3,7 +3,7 @@
 //! An endpoint's options.
 
 use crate::{abstractions::cm, ioctl::check, protocol::wire::MIN_RING, uapi, window::MAX_RING};
-use core::time::Duration;
+use core::{net::SocketAddr, time::Duration};
 use kernel::prelude::*;
 
 const DEFAULT_RING: u32 = 512 << 10;
@@ -141,12 +141,14 @@ impl Options {
         })
     }
 
-    /// Applies what must be set before an id is bound.
-    pub(crate) fn prepare(&self, id: &cm::Id) -> Result {
+    /// Applies what must be set before an id is bound to `address`.
+    pub(crate) fn prepare(&self, id: &cm::Id, address: SocketAddr) -> Result {
         if self.allow_tcp() {
             id.exclude_iwarp()?;
         }
-        self.v6only.map_or(Ok(()), |only| id.set_v6only(only))
+        // rdma_cm would apply it to IPv4 as well, and so let that wildcard claim both families.
+        let v6only = self.v6only.filter(|_| address.is_ipv6());
+        v6only.map_or(Ok(()), |only| id.set_v6only(only))
     }
 
     /// Applies what must be set before an id resolves its route, listens or accepts.

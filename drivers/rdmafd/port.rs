@@ -70,7 +70,7 @@ impl_has_delayed_work! {
 impl Port {
     fn bind(self: &Arc<Self>, bound: &mut Bound) -> Result {
         let mut id = cm::Id::new(&self.owner.net, self.clone())?;
-        bound.options.prepare(&id)?;
+        bound.options.prepare(&id, bound.address)?;
         let wildcard = bound.address.ip().is_unspecified();
         let address = id.bind(bound.address).map_err(|error| {
             // rdma_cm reports a clash with a wildcard as if the address were not this host's.

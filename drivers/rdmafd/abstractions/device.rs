@@ -63,6 +63,11 @@ impl Device {
         unsafe { c::rdmafd_protocol_iwarp(self.as_raw(), self.port) }
     }
 
+    pub(super) fn is_rxe(&self) -> bool {
+        // SAFETY: The device is alive, and its operations are fixed.
+        unsafe { (*self.as_raw()).ops.driver_id == c::RDMA_DRIVER_RXE }
+    }
+
     /// The most bytes that one memory region can cover.
     pub(crate) fn max_region(&self) -> usize {
         let pages = self.attributes().max_fast_reg_page_list_len as usize;

@@ -151,7 +151,7 @@ pub(super) unsafe fn create<T: Send + Sync + 'static>(
     let file = (|| unsafe {
         let mount = *MOUNT.get();
         let inode = from_err_ptr(c::alloc_anon_inode((*mount).mnt_sb))?;
-        (*inode).i_ino = number as _;
+        (*inode).i_ino = number;
         (*inode).i_private = KBox::into_raw(private).cast();
         if let Some(operations) = inodes {
             (*inode).i_op = operations;

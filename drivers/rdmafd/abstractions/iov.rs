@@ -25,16 +25,16 @@ impl UserBuffers {
         self,
         body: impl FnOnce(&mut IovIterSource<'_>) -> Result<R>,
     ) -> Result<R> {
-        // SAFETY: `import` passes an iterator of this direction, which outlives `body`.
         self.import(c::ITER_SOURCE, |raw| {
+            // SAFETY: `import` passes an iterator of this direction, which outlives `body`.
             body(unsafe { IovIterSource::from_raw(raw) })
         })
     }
 
     /// Lends the memory to `body`, to copy into.
     pub(crate) fn dest<R>(self, body: impl FnOnce(&mut IovIterDest<'_>) -> Result<R>) -> Result<R> {
-        // SAFETY: `import` passes an iterator of this direction, which outlives `body`.
         self.import(c::ITER_DEST, |raw| {
+            // SAFETY: `import` passes an iterator of this direction, which outlives `body`.
             body(unsafe { IovIterDest::from_raw(raw) })
         })
     }

@@ -84,7 +84,8 @@ impl<T> Pages<T> {
             let flags = c::C_FOLL_WRITE | c::C_FOLL_LONGTERM;
             // SAFETY: The vector has room for `wanted` more pointers.
             let pinned = unsafe { c::pin_user_pages_fast(start, wanted, flags, room) };
-            to_result(pinned)?;
+            // An address range that wraps is reported as an overflow.
+            to_result(pinned).map_err(|error| if error == EOVERFLOW { EFAULT } else { error })?;
             if pinned == 0 {
                 return Err(EFAULT);
             }

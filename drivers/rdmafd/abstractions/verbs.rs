@@ -245,9 +245,9 @@ impl QueuePair {
             messages(Direction::ToDevice)?,
         );
 
+        let name = c"rdmafd".as_char_ptr();
         // SAFETY: The device is registered. No flag asks for the unsafe global key.
-        let raw =
-            from_err_ptr(unsafe { c::__ib_alloc_pd(device.as_raw(), 0, c"rdmafd".as_char_ptr()) })?;
+        let raw = from_err_ptr(unsafe { c::__ib_alloc_pd(device.as_raw(), 0, name) })?;
         let domain = Domain {
             raw,
             device: device.clone(),
@@ -496,6 +496,17 @@ impl QueuePair {
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
+        if self.device().is_rxe() {
+            // rxe's receive path uses a queue pair just after handing over the packet that held
+            // its reference. In the reset state it takes no new packet, and it runs in softirqs.
+            // SAFETY: Zero is valid for every field, and the queue pair is alive.
+            unsafe {
+                let mut attributes: c::ib_qp_attr = zeroed();
+                attributes.qp_state = c::IB_QPS_RESET;
+                c::ib_modify_qp(self.raw, &mut attributes, c::IB_QP_STATE as c_int);
+            }
+            kernel::sync::rcu::synchronize_rcu();
+        }
         // No request owns memory, so there is nothing to drain: once this returns, the device
         // touches no buffer, and the fields go in the order that the verbs require.
         // SAFETY: By the invariant, the id is alive and has this queue pair.

@@ -41,8 +41,9 @@ use kernel::{
 
 static_assert!(MESSAGE_SIZE >= RECEIVE_SIZE);
 
-/// Rounds after which a run leaves the rest to a worker, so that no caller is kept for long.
-const ROUNDS: usize = 8;
+/// Rounds after which a run leaves the rest to a worker, so that no caller is kept for long. They
+/// are enough to empty a full completion queue.
+const ROUNDS: usize = 10;
 
 /// How the handshake stands.
 #[derive(Clone, Copy)]
@@ -222,7 +223,7 @@ impl Engine {
     }
 
     /// Handles a batch of completions, and returns whether there may be more.
-    pub(super) fn reap(&mut self, connection: &Connection) -> bool {
+    fn reap(&mut self, connection: &Connection) -> bool {
         let Some(mut queue_pair) = self.queue_pair.take_if(|_| !self.stopped) else {
             return false;
         };

@@ -135,7 +135,7 @@ impl Connection {
         )?;
         let room = Reservation::new()?;
         let mut id = cm::Id::new(net, this.clone())?;
-        options.prepare(&id)?;
+        options.prepare(&id, local)?;
         let local = id.bind(local)?;
         options.tune(&id)?;
         let device = id.device()?;
@@ -261,11 +261,16 @@ impl Connection {
         }
         let (open, stopped) = self.with(|engine| {
             // What arrived before the end still counts, and a CLOSE among it makes the end clean.
-            while mail.end.is_some() && engine.reap(self) {}
+            if mail.end.is_some() {
+                engine.run(self, false);
+            }
             engine.service();
             (engine.is_open(), engine.stopped)
         });
         if let Some(backlog) = lifecycle.backlog.take_if(|_| open) {
+            if let Some((id, _)) = &lifecycle.link {
+                id.confirm_established();
+            }
             backlog.handshake_ended(Some(self.clone()));
             // Our RING comes last, so that when connect returns, accept will not block.
             self.with(|engine| engine.offer_receive_ring())?;
@@ -314,6 +319,10 @@ impl Connection {
 
     fn dismantle(self: &Arc<Self>, lifecycle: &mut Lifecycle) {
         lifecycle.dismantled = true;
+        // TCP need not wait for the teardown. An error must, so that a retry finds its port free.
+        if self.engine.lock().fallback.is_some() {
+            self.conclude_handshake();
+        }
         let remains = self.with(|engine| engine.dismantle());
         if let Some((id, _)) = &lifecycle.link {
             id.disconnect();

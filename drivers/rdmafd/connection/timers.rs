@@ -92,7 +92,8 @@ impl Engine {
         let Custody::Closing { since, .. } = self.custody else {
             return None;
         };
-        let limit = if self.session.is_over() || self.options.linger.is_zero() {
+        let flushed = self.session.delivered() == self.session.outbound().written();
+        let limit = if flushed || self.options.linger.is_zero() {
             DISCONNECT_TIMEOUT
         } else {
             self.options.linger

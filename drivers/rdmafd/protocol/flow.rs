@@ -3,6 +3,7 @@
 //! Counts work requests, so that neither the send queue nor the peer's receive queue overflows.
 
 use super::{require, Violation};
+use core::num::NonZeroU64;
 
 /// The right to send messages, and the debt for those received.
 #[derive(Debug, Default)]
@@ -73,7 +74,7 @@ pub struct Ticket {
 /// The send queue's occupancy. Completing a request completes every earlier one.
 #[derive(Debug)]
 pub struct SendQueue {
-    depth: u64,
+    depth: NonZeroU64,
     posted: u64,
     completed: u64,
     /// `posted`, as it was after the last signalled request.
@@ -84,7 +85,7 @@ impl SendQueue {
     /// An empty queue of `depth` requests; at least 8.
     pub fn new(depth: u16) -> Self {
         Self {
-            depth: depth.into(),
+            depth: NonZeroU64::new(depth.into()).unwrap_or(NonZeroU64::MIN),
             posted: 0,
             completed: 0,
             signalled: 0,
@@ -93,7 +94,7 @@ impl SendQueue {
 
     /// Whether the two requests that a message takes at most would fit.
     pub fn has_room(&self) -> bool {
-        self.outstanding() + 2 <= self.depth
+        self.outstanding() + 2 <= self.depth.get()
     }
 
     /// Requests ever posted.
@@ -127,7 +128,7 @@ impl SendQueue {
     pub fn post(&mut self, sent: u64, signal: bool) -> Ticket {
         let slot = (self.posted % self.depth) as usize;
         self.posted += 1;
-        let signalled = signal || self.posted - self.signalled >= self.depth / 2;
+        let signalled = signal || self.posted - self.signalled >= self.depth.get() / 2;
         if signalled {
             self.signalled = self.posted;
         }

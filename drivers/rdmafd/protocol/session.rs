@@ -102,6 +102,8 @@ pub struct Session {
     ending: Ending,
     /// `queue.posted()` and `outbound.sent()` after the last signalled write.
     cork: (u64, u64),
+    /// `queue.posted()` after the last registration and its RING.
+    registration: u64,
     /// No data has left since data last arrived.
     answering: bool,
     ping_due: bool,
@@ -121,6 +123,7 @@ impl Session {
             inbound: Inbound::default(),
             ending: Ending::Open,
             cork: (0, 0),
+            registration: 0,
             answering: true,
             ping_due: false,
             answer_due: false,
@@ -278,6 +281,7 @@ impl Session {
     }
 
     fn receive_counts(&mut self, receives: u16, sent: u64, consumed: u64) -> Result<(), Violation> {
+        require(self.role == Role::Responder || self.inbound.has_ring())?;
         self.permits.receive(receives)?;
         self.outbound.peer_consumed(consumed)?;
         self.answering |= sent != self.inbound.received();
@@ -294,9 +298,12 @@ impl Session {
             !self.is_corked() || self.outbound.pending() >= BATCH || self.ending != Ending::Open;
 
         while self.can_post() {
-            if let Some(ring) = self.inbound.send_offer() {
+            // A queued registration refers to its region, which the peer's next SWITCH would free.
+            let registered = self.queue.completed() >= self.registration;
+            if let Some(ring) = registered.then(|| self.inbound.send_offer()).flatten() {
                 transport.register(self.queue.post(self.outbound.sent(), false))?;
-                self.post_control(transport, Kind::Ring(ring), false)?;
+                self.post_control(transport, Kind::Ring(ring), true)?;
+                self.registration = self.queue.posted();
             } else if !self.inbound.has_ring() {
                 break;
             } else if self.ending == Ending::ResetDue {
