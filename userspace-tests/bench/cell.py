@@ -1,0 +1,191 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""One workload on one layer in one round: its two ends, its samples and its checks."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from accounts import Counts
+from hosts import Pair
+from process import Failure, Invalid, Process
+from programs import OURS, Job
+
+Samples = dict[str, list[float]]
+Profiler = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+class Run(NamedTuple):
+    operations: int
+    seconds: float
+
+    @property
+    def rate(self) -> float:
+        return self.operations / self.seconds
+
+    @property
+    def microseconds(self) -> float:
+        return 1e6 / self.rate
+
+
+def difference(after: Counts, before: Counts) -> Counts:
+    return {name: after[name] - before[name] for name in after}
+
+
+def check_transport(layer: str, counts: Counts, payload: float) -> None:
+    """Raises Invalid unless the counts show that the layer carried the payload."""
+    if layer in OURS and counts["fallbacks"]:
+        raise Invalid("rdmafd fell back to TCP; on a slow machine pass --fallback-timeout 20s")
+    if layer == "smc" and counts["smc_fallbacks"]:
+        raise Invalid("SMC-R fell back to TCP")
+    if layer != "tcp" and counts["wire_bytes"] < payload:
+        raise Invalid(f"the RDMA devices sent {counts['wire_bytes']:.0f} bytes of {payload:.0f}")
+    if layer in OURS and counts["sent_bytes"] < payload:
+        raise Invalid(f"rdmafd sent {counts['sent_bytes']:.0f} bytes of {payload:.0f}")
+    if layer == "kernel" and counts["fast_bytes"]:
+        raise Invalid("the kernel path's row used the fast path")
+
+
+class Cell:
+    def __init__(
+        self,
+        pair: Pair,
+        layer: str,
+        seconds: float,
+        earlier: Samples,
+        count_calls: bool = False,
+        profiler: Profiler = contextlib.nullcontext,
+    ) -> None:
+        self.pair = pair
+        self.layer = layer
+        self.seconds = seconds
+        self.earlier = earlier
+        self.count_calls = count_calls
+        self.profiler = profiler
+        self.programs = pair.local.programs
+        self.patience = pair.local.patience
+        self.samples: Samples = {}
+        # Bytes that the workload is known to have moved, both ways.
+        self.payload = 0.0
+
+    def measure(self, workload: Callable[["Cell"], None]) -> Samples:
+        """Runs a workload, and returns its samples if they pass the checks."""
+        for host in self.pair.descriptions:
+            if self.layer == "smc" and host["no_smc"]:
+                raise Failure(host["no_smc"])
+        before = self.pair.total("traffic")
+        try:
+            workload(self)
+            # Devices answer from a cache that lasts 10 ms.
+            time.sleep(0.02)
+            counts = difference(self.pair.total("traffic"), before)
+        except Failure as failure:
+            # When a server fails, its client knows only that it has gone.
+            reason = self.stop() or str(failure)
+            invalid = isinstance(failure, Invalid) or "wrong data" in f"{reason} {failure}"
+            raise (Invalid if invalid else Failure)(reason) from None
+        self.stop()
+        check_transport(self.layer, counts, self.payload)
+        return self.samples
+
+    def stop(self) -> str:
+        complaint = str(self.pair.remote("stop"))
+        self.pair.local.stop()
+        return complaint
+
+    def record(self, **values: float) -> None:
+        for name, value in values.items():
+            self.samples.setdefault(name, []).append(value)
+
+    def job(self, program: str, size: int) -> Job:
+        return Job(self.layer, program, size, self.pair.address, self.pair.next_port())
+
+    def start_server(self, job: Job, iterations: int = 0) -> None:
+        self.pair.remote("start", job.layer, job.program, job.size, job.port, iterations)
+
+    def start_client(self, name: str, command: list[str]) -> Process:
+        self.pair.local.process = Process(name, command)
+        return self.pair.local.process
+
+    def sockbench(self, mode: str, size: int) -> "Sockbench":
+        return Sockbench(self, self.job(mode, size))
+
+    @contextlib.contextmanager
+    def counting(self, request: str = "traffic") -> Iterator[Counts]:
+        """Yields a dictionary that gets the counts of what happens meanwhile."""
+        counts: Counts = {}
+        before = self.pair.total(request)
+        yield counts
+        counts |= difference(self.pair.total(request), before)
+
+    def record_counts(self, counts: Counts, operations: int) -> None:
+        names = ["context_switches"] + (["packets"] if self.layer != "tcp" else [])
+        if self.layer in OURS:
+            names += ["work_requests", "completions", "interrupts", "wakeups"]
+            moved = max(1, counts["fast_bytes"] + counts["kernel_bytes"])
+            # Each byte is counted once where it is written, and once where it is read.
+            self.record(
+                copies=2 * (counts["fast_bytes"] + counts["copied_bytes"]) / moved,
+                fast_share=counts["fast_bytes"] / moved,
+            )
+        self.record(**{name: counts[name] / operations for name in names})
+
+    def record_calls(self, action: Callable[[], Run]) -> None:
+        """Counts system calls in a run of their own, since counting slows them."""
+        if self.count_calls:
+            self.pair.remote("trace")
+            self.pair.local.trace()
+            operations = action().operations
+            client, server = self.pair.local.calls(), self.pair.remote("calls")
+            self.record(
+                calls=(client + server) / operations,
+                client_calls=client / operations,
+                server_calls=server / operations,
+            )
+
+    def settled_memory(self) -> Counts:
+        """Waits, for a few seconds at most, until closed connections have been freed."""
+        memory = self.pair.total("memory")
+        for _ in range(15):
+            time.sleep(0.2)
+            previous, memory = memory, self.pair.total("memory")
+            if abs(memory["in_use"] - previous["in_use"]) < 128 * 1024:
+                break
+        return memory
+
+
+class Sockbench:
+    """A client of sockbench, connected to its server."""
+
+    def __init__(self, cell: Cell, job: Job) -> None:
+        self.cell = cell
+        self.job = job
+        self.client = cell.start_client("the client", cell.programs.sockbench("client", job))
+        cell.start_server(job)
+        self.do("open", 1)
+
+    def do(self, command: str, value: float, seconds: float = 0) -> Run:
+        """Runs a command that should take no more than `seconds`."""
+        self.client.tell(f"{command} {value}")
+        match = self.client.expect(r"done (\d+) (\S+)\n", seconds + self.cell.patience)
+        self.output = match.string
+        run = Run(int(match[1]), float(match[2]))
+        if self.job.program in ("stream", "sendfile"):
+            self.cell.payload += run.operations * self.job.size if command != "open" else 0
+        elif command != "busy":
+            self.cell.payload += run.operations * self.job.size * 2
+        return run
+
+    def run(self, share: float = 1) -> Run:
+        return self.do("time", share * self.cell.seconds, share * self.cell.seconds)
+
+    def warm_up(self) -> None:
+        self.run(0.3)
+
+    def measure(self) -> Run:
+        self.warm_up()
+        with self.cell.profiler(), self.cell.counting() as counts:
+            run = self.run()
+        self.cell.record_counts(counts, run.operations)
+        self.cell.record_calls(self.run)
+        return run

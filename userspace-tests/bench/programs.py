@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""The layers, and the command line of each program on each of them."""
+
+import glob
+from pathlib import Path
+from typing import NamedTuple
+
+from process import Failure
+
+LAYERS = {
+    "shim": "rdmafd, shim",
+    "native": "rdmafd, library",
+    "kernel": "rdmafd, kernel path",
+    "rsockets": "rsockets",
+    "smc": "SMC-R",
+    "tcp": "TCP",
+    "verbs": "raw verbs",
+}
+OURS = ("shim", "native", "kernel")
+PEERS = ("rsockets", "smc")
+
+# The size to which rdmafd's rings grow by default. Streams give every layer this much.
+BUFFER = 512 * 1024
+
+NGINX_CONF = """\
+daemon off;
+master_process off;
+pid nginx.pid;
+error_log stderr notice;
+events {{}}
+http {{
+    access_log off;
+    sendfile on;
+    keepalive_requests 1000000000;
+    server {{ listen {address}:{port}; root .; }}
+}}
+"""
+
+
+class Job(NamedTuple):
+    """What both ends run. `program` is redis, nginx or a mode of sockbench."""
+
+    layer: str
+    program: str
+    size: int
+    address: str
+    port: int
+
+
+class Programs:
+    def __init__(self, built: Path, device: str, fallback_timeout: str | None) -> None:
+        self.built = built
+        self.device = device
+        self.shim = ["rdmafd", "run"]
+        if fallback_timeout:
+            self.shim += ["--fallback-timeout", fallback_timeout]
+
+    def on(self, layer: str, *command: object) -> list[str]:
+        """Puts a layer under a program that makes socket calls."""
+        words = list(map(str, command))
+        match layer:
+            case "shim":
+                return [*self.shim, *words]
+            case "smc":
+                return ["env", f"LD_PRELOAD={self.built}/smc-preload.so", *words]
+            case "rsockets":
+                for directory in ("/usr/lib/*", "/usr/lib*"):
+                    for library in glob.glob(f"{directory}/rsocket/librspreload.so"):
+                        return ["env", f"LD_PRELOAD={library}", *words]
+                raise Failure("librspreload.so is missing; install librdmacm")
+        return words
+
+    def sockbench(self, role: str, job: Job) -> list[str]:
+        api = job.layer if job.layer in ("native", "kernel") else "libc"
+        # rsockets doubles what it is asked for, and uses all of that for data.
+        buffers = {"rsockets": BUFFER // 2, "smc": BUFFER, "tcp": BUFFER}
+        buffer = buffers.get(job.layer, 0) if job.program in ("stream", "sendfile") else 0
+        arguments = (role, api, job.address, job.port, job.program, job.size, buffer)
+        return self.on(job.layer, self.built / "sockbench", *arguments)
+
+    def perftest(self, job: Job, iterations: int) -> list[str]:
+        """The server's command; the client's has the address too."""
+        if job.program == "pingpong":
+            words = ["ib_write_lat"]
+        else:
+            words = ["ib_write_bw", "--noPeak", f"--tx-depth={BUFFER // job.size}", "--cq-mod=1"]
+        words += [f"--ib-dev={self.device}", f"--port={job.port}", f"--size={job.size}"]
+        return [*words, f"--iters={iterations}", "--CPU-freq"]
+
+    def server(self, job: Job, directory: Path) -> tuple[list[str], str]:
+        """Returns a socket server's command, and what it prints once it listens."""
+        if job.program == "redis":
+            options = ("--bind", job.address, "--port", job.port, "--dir", directory)
+            rest = ("--save", "", "--protected-mode", "no")
+            return self.on(job.layer, "redis-server", *options, *rest), "Ready to accept"
+        if job.program == "nginx":
+            (directory / "page").write_bytes(b"x" * job.size)
+            (directory / "nginx.conf").write_text(NGINX_CONF.format(**job._asdict()))
+            options = ("-p", directory, "-c", "nginx.conf", "-e", "stderr")
+            return self.on(job.layer, "nginx", *options), "event method"
+        return self.sockbench("server", job), "ready\n"

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""Runs the chosen cells in interleaved rounds, and keeps their samples and failures."""
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import profiler
+from cell import Cell
+from hosts import Pair
+from process import Failure, Invalid
+from programs import PEERS
+from results import FORMAT, Results, number
+from workloads import WORKLOADS
+
+
+class Settings(NamedTuple):
+    case: str
+    rounds: int
+    seconds: float
+    calls: bool
+    profile: bool
+    fallback_timeout: str | None
+
+
+def chosen(case: str) -> dict[str, list[str]]:
+    """Returns the layers of each workload for which "workload/layer" matches."""
+    everything = {
+        key: [layer for layer in workload.layers if re.search(case, f"{key}/{layer}")]
+        for key, workload in WORKLOADS.items()
+    }
+    return {key: layers for key, layers in everything.items() if layers}
+
+
+def schedule(settings: Settings) -> Iterator[tuple[str, str, str]]:
+    """Yields the round, workload and layer. Each round starts with another layer."""
+    stages = [("first", 0), *(("rounds", n) for n in range(settings.rounds)), ("last", 0)]
+    for when, turn in stages:
+        label = f"{turn + 1}/{settings.rounds}" if when == "rounds" else "once"
+        for key, layers in chosen(settings.case).items():
+            if WORKLOADS[key].when == when:
+                for index in range(len(layers)):
+                    yield label, key, layers[(index + turn) % len(layers)]
+
+
+def warm_up(pair: Pair) -> None:
+    """Makes the first RDMA connection, which can outlast the shim's fallback timeout."""
+    # The cells that follow report any failure.
+    with contextlib.suppress(Failure):
+        Cell(pair, "native", 0.05, {}).measure(WORKLOADS["connect"].run)
+
+
+def run(pair: Pair, settings: Settings, output: Path) -> tuple[Results, bool]:
+    """Also returns whether the run is sound: only a peer may fail, and no check may."""
+    cells: dict[str, dict[str, Any]] = {}
+    sound = True
+    warm_up(pair)
+    for label, key, layer in schedule(settings):
+        name, start = f"{key}/{layer}", time.monotonic()
+        entry = cells.setdefault(name, {"unit": WORKLOADS[key].unit, "samples": {}, "failures": []})
+        if layer in PEERS and entry["failures"] and not entry["samples"]:
+            continue
+        earlier = entry["samples"]
+        cell = Cell(pair, layer, settings.seconds, earlier, settings.calls and not earlier)
+        data = output / f"{key}-{layer}.perf"
+        if settings.profile:
+            data.unlink(missing_ok=True)
+            cell.profiler = partial(profiler.record, data)
+        try:
+            samples = cell.measure(WORKLOADS[key].run)
+            for metric, values in samples.items():
+                earlier.setdefault(metric, []).extend(values)
+            outcome = f"{number(samples['value'][-1])} {WORKLOADS[key].unit}"
+        except Failure as failure:
+            entry["failures"].append(str(failure))
+            sound &= layer in PEERS and not isinstance(failure, Invalid)
+            outcome = f"fails: {failure}"
+        print(f"{label:5} {name:19} {time.monotonic() - start:5.1f} s  {outcome}", file=sys.stderr)
+        if settings.profile and data.exists():
+            summary = profiler.summary(data)
+            data.with_suffix(".profile.txt").write_text(summary)
+            print(summary, flush=True)
+    about = {"format": FORMAT, "hosts": pair.descriptions, "one_kernel": pair.one_kernel}
+    return Results(about | {"settings": settings._asdict(), "cells": cells}), sound

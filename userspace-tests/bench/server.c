@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* The serving end. It prints "ready" once it listens, and runs until it is killed. */
+#include "sockbench.h"
+
+#include <endian.h>
+
+static void echo(int fd)
+{
+	get(fd, inbox, size);
+	put(fd, inbox, size);
+}
+
+/* The first run, which warms up, has every byte checked. */
+static void sink(int fd)
+{
+	bool first_run = true;
+
+	for (uint64_t offset = 0;;) {
+		size_t n = must(get_some(fd, inbox, READ_SIZE), "read");
+
+		if (!n)
+			errx(1, "early end of stream");
+
+		/* Nothing follows END until it is answered, so it can only come last. */
+		bool ended = inbox[n - 1] == END;
+
+		verify(inbox, n - ended, offset, first_run);
+		offset += n - ended;
+		if (ended) {
+			put(fd, &(uint64_t){ htole64(offset) }, sizeof(uint64_t));
+			first_run = false;
+		}
+	}
+}
+
+static void echo_when_ready(int fd)
+{
+	ssize_t n = get_some(fd, inbox, READ_SIZE);
+
+	if (n > 0)
+		put(fd, inbox, n);
+	else if (!n)
+		hang_up(fd);
+	else if (errno != EAGAIN)
+		err(1, "read");
+}
+
+static void event_loop(int listener)
+{
+	int epoll = must(epoll_create1(0), "epoll_create1");
+	struct epoll_event events[MAX_EVENTS] = { { .events = EPOLLIN, .data.u64 = listener } };
+
+	must(epoll_ctl(epoll, EPOLL_CTL_ADD, listener, events), "epoll_ctl");
+	puts("ready");
+	for (;;) {
+		int ready = must(epoll_wait(epoll, events, MAX_EVENTS, -1), "epoll_wait");
+
+		for (int i = 0; i < ready; i++) {
+			int fd = events[i].data.u64;
+
+			if (fd == listener) {
+				fd = accept_from(listener);
+				watch(epoll, fd, fd);
+			} else {
+				echo_when_ready(fd);
+			}
+		}
+	}
+}
+
+void serve(void)
+{
+	int listener = listen_at_address();
+
+	if (mode == EPOLL)
+		event_loop(listener);
+	puts("ready");
+
+	int fd = accept_from(listener);
+
+	if (mode == STREAM || mode == SENDFILE)
+		sink(fd);
+	do
+		echo(fd);
+	while (mode == PINGPONG);
+	for (;;) {
+		fd = accept_from(listener);
+		echo(fd);
+		if (mode == CONNECT)
+			hang_up(fd);
+	}
+}

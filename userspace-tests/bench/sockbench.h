@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+#ifndef SOCKBENCH_H
+#define SOCKBENCH_H
+
+#define _GNU_SOURCE
+#include <err.h>
+#include <errno.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#define MAX_SIZE	(1 << 20)
+#define READ_SIZE	65536
+#define MAX_EVENTS	64
+/* No power of two, so that bytes left over from a ring's last lap do not match. */
+#define PERIOD		(17 * 65536)
+/* Ends a run of a stream, and is not in the pattern. The reader answers with its total. */
+#define END		0xff
+
+enum mode { PINGPONG, EPOLL, STREAM, SENDFILE, CONNECT, IDLE };
+
+extern enum mode mode;
+/* Of a message. */
+extern size_t size;
+/* Byte N of a stream is pattern[N % PERIOD]. A message or a read may run on past PERIOD. */
+extern uint8_t pattern[];
+extern uint8_t inbox[];
+
+long must(long result, const char *what);
+
+int listen_at_address(void);
+int accept_from(int listener);
+int dial(void);
+void hang_up(int fd);
+void watch(int epoll, int fd, uint64_t key);
+
+/* One call, as read(2). */
+ssize_t get_some(int fd, void *data, size_t length);
+void get(int fd, void *data, size_t length);
+void put(int fd, const void *data, size_t length);
+
+/* Checks bytes from a stream offset: every one, or a word in every 256 and the last word. */
+void verify(const uint8_t *data, size_t length, uint64_t offset, bool every_byte);
+
+void serve(void);
+void obey(void);
+
+#endif

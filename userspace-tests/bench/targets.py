@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""The project's targets for speed. A ratio is of two medians from one run."""
+
+import math
+import operator
+from typing import NamedTuple
+
+from programs import LAYERS, PEERS
+from results import Results
+
+RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge, ">": operator.gt}
+# Ten times the work may cost a quarter more than ten times as much.
+PROPORTION = 12.5
+
+
+class Target(NamedTuple):
+    workload: str
+    measure: str
+    value: float
+    relation: str
+    limit: float
+
+    @property
+    def verdict(self) -> str:
+        if math.isnan(self.value):
+            return "not measured"
+        return "met" if RELATIONS[self.relation](self.value, self.limit) else "missed"
+
+
+def targets(results: Results) -> list[Target]:
+    found = []
+    median = results.median
+
+    def add(workload: str, measure: str, value: float, relation: str, limit: float) -> None:
+        found.append(Target(workload, measure, value, relation, limit))
+
+    def ratio(value: float, other: float) -> float:
+        return value / other if other > 0 else math.nan
+
+    def against(workload: str, layer: str, relation: str, limit: float, ours: str = "shim") -> None:
+        """Compares with a layer, or with "peer": the better of those that ran."""
+        name = "the better peer"
+        if layer == "peer":
+            figures = {peer: median(f"{workload}/{peer}") for peer in PEERS}
+            ran = [peer for peer in PEERS if not math.isnan(figures[peer])]
+            if ran and all(f"{workload}/{peer}" in results.cells for peer in PEERS):
+                layer = (min if relation in "≤<" else max)(ran, key=figures.__getitem__)
+                name += f", {LAYERS[layer]}"
+        else:
+            name = LAYERS[layer]
+        theirs = "stream64k" if (workload, layer) == ("sendfile", "verbs") else workload
+        value = ratio(median(f"{workload}/{ours}"), median(f"{theirs}/{layer}"))
+        subject = "kernel path" if ours == "kernel" else "shim"
+        add(workload, f"{subject} ÷ {name}", value, relation, limit)
+
+    def within(workload: str, name: str, other: str) -> float:
+        return ratio(median(f"{workload}/shim", name), median(f"{workload}/shim", other))
+
+    against("roundtrip", "peer", "≤", 0.8)
+    against("roundtrip", "verbs", "≤", 1.25)
+    against("roundtrip", "smc", "≤", 1, "kernel")
+    against("epoll", "peer", "≤", 0.8)
+    against("stream8", "peer", "≥", 3)
+    add("stream8", "system calls per message", median("stream8/shim", "calls"), "<", 0.01)
+    against("stream64k", "peer", ">", 1)
+    against("stream64k", "verbs", "≥", 0.9)
+    against("stream64k", "smc", "≥", 1, "kernel")
+    against("sendfile", "verbs", "≥", 0.9)
+    # The benchmark's own few bytes, which end each run, are copied.
+    copies = median("sendfile/shim", "sender_copies")
+    add("sendfile", "share of bytes that the sender copies", copies, "<", 0.0001)
+    against("connect", "rsockets", "≥", 2)
+    against("connect", "smc", "≥", 1)
+    against("redis", "peer", "≥", 1.25)
+    against("nginx", "peer", "≥", 1.25)
+    add("migration", "its cost ÷ a round trip", within("migration", "value", "before"), "<", 1)
+    add("migration", "round trip after ÷ before", within("migration", "after", "before"), "≤", 1.1)
+    add("idle", "KiB at each end", median("idle/shim"), "≤", 128)
+    add("crowd", "rate ÷ that of 10 alone", within("crowd", "value", "alone"), "≥", 0.9)
+    cpu = median("crowd/shim", "cpu_crowded") - median("crowd/shim", "cpu_alone")
+    add("crowd", "% of a CPU that the idle ones add", cpu, "<", 1)
+    for workload, sizes in (("crowd", "1,000 ÷ 100 connections"), ("bulk", "1 GB ÷ 100 MB")):
+        for word, name in (("time", "seconds"), ("memory", "bytes")):
+            growth = within(workload, f"{name}_1000", f"{name}_100")
+            add(workload, f"{word} for {sizes}", growth, "≤", PROPORTION)
+    return found
