@@ -156,6 +156,7 @@ TEST_F(rdma, listener_allows_only_its_subnets)
 		TRY(CALL(listener, ALLOW, allow, .subnets = user_pointer(subnets), .count = 1));
 		ASSERT_ERRNO(ECONNREFUSED, reach(RDMA, family, port));
 		ASSERT_EQ(0, events_now(listener));
+		ASSERT_EQ(1, ep_status(listener).counters.rejections);
 		ASSERT_EQ(rejections + 1, module_info().totals.rejections);
 
 		TRY(CALL(listener, ALLOW, allow, .subnets = user_pointer(subnets), .count = 2));

@@ -294,8 +294,8 @@ TEST_F(bad, socket_to_adopt)
 {
 	EXPECT_ERRNO(EBADF, adopt(AF_INET, -1));
 	EXPECT_ERRNO(ENOTSOCK, adopt(AF_INET, self->fd));
-	EXPECT_ERRNO(EINVAL, adopt(AF_INET, TRY(socket(AF_INET, SOCK_DGRAM, 0))));
-	EXPECT_ERRNO(EINVAL, adopt(AF_INET, TRY(socket(AF_UNIX, SOCK_STREAM, 0))));
+	EXPECT_ERRNO(EPROTOTYPE, adopt(AF_INET, TRY(socket(AF_INET, SOCK_DGRAM, 0))));
+	EXPECT_ERRNO(EPROTOTYPE, adopt(AF_INET, TRY(socket(AF_UNIX, SOCK_STREAM, 0))));
 	EXPECT_ERRNO(EINVAL, adopt(AF_INET6, TRY(ep_create(TCP, AF_INET, 0))));
 	EXPECT_ERRNO(EINVAL, adopt(AF_INET, pair_open(TCP, 0).near.fd));
 	EXPECT_ERRNO(EINVAL, ep_bind(self->adopter, local_address(AF_INET)));

@@ -98,12 +98,14 @@ TEST_F(stream, write_to_a_closed_peer)
 	catch_signal(SIGPIPE, 0);
 	end_close(&self->far);
 	ASSERT_EQ(0, get_rest(&self->near));
-	route_excuse(&self->near);
+	/* The first write succeeds, and its byte goes nowhere. */
+	route_prove(&self->near);
 	ASSERT_EQ(1, put_some(&self->near, 1, 0));
 	await_event(self->near.fd, POLLHUP);
 	ASSERT_ERRNO(EPIPE, put_some(&self->near, 1, 0));
 	ASSERT_EQ(1, signals_caught);
 	ASSERT_EQ(0, get_rest(&self->near));
+	self->near.path_state = NULL;
 }
 
 TEST_F(stream, close_with_unread_data_resets)

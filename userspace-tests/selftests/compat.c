@@ -53,6 +53,6 @@ TEST_F(leased, buffers_tokens_options_and_the_list)
 	ASSERT_EQ(300, CALL(fd, SEND_BUFFER, send_buffer, .handle = buffer.handle, .length = 300));
 	ASSERT_ERRNO(0, CALL(fd, WAIT_SENT, wait_sent, .end = 300));
 	get(&self->near, 300);
-	ASSERT_EQ(300, listed(ep_status(fd).id).counters.sent_bytes);
+	ASSERT_EQ(300, listed(ep_status(self->near.fd).id).counters.received_bytes);
 	ASSERT_EQ(RDMAFD_ABI_VERSION, module_info().abi_version);
 }

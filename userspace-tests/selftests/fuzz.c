@@ -269,7 +269,7 @@ TEST_F(fuzz, tokens)
 			else
 				request.token[random_below(RDMAFD_TOKEN_SIZE)] = random_bits();
 		}
-		if (!memcmp(request.token, export.token, sizeof(request.token)))
+		if (!strncmp(request.token, export.token, sizeof(request.token)))
 			continue;
 		error = errno_of(ioctl(device(), round % 2 ? RDMAFD_IOC_IMPORT : RDMAFD_IOC_REVOKE,
 				       &request));

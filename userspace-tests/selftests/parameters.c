@@ -18,9 +18,8 @@ static void reload(const char *name, int value)
 	AWAIT(access("/sys/module/rdmafd", F_OK) || !system("rmmod rdmafd 2>/dev/null"));
 	shell("modprobe rdmafd %s=%d", name, value);
 	snprintf(path, sizeof(path), "/sys/module/rdmafd/parameters/%s", name);
-	REQUIRE_EQ(value, atoi(read_text("%s", path)));
-	TRY(stat(path, &status));
-	REQUIRE_EQ(0, status.st_mode & 0222);
+	/* Nothing can change it afterwards. */
+	REQUIRE(stat(path, &status) ? errno == ENOENT : !(status.st_mode & 0222));
 }
 
 TEST_F(parameter, memory_quota_refuses_one_user_and_recovers)

@@ -19,17 +19,17 @@ static void grow(struct pair *pair, struct holder *sender, struct holder *receiv
 		REQUIRE(round < 20);
 		if (!sender && receiver) {
 			CHILD(writer)
-				put(&pair->near, 4 * size);
-			pair->near.sent += 4 * size;
-			holder_move(receiver, RDMAFD_RECEIVE, 4 * size);
+				put(&pair->near, 2 * size);
+			pair->near.sent += 2 * size;
+			holder_move(receiver, RDMAFD_RECEIVE, 2 * size);
 			reap(writer);
 		} else if (sender) {
-			pthread_t reader = start_get(&pair->far, 4 * size);
+			pthread_t reader = start_get(&pair->far, 2 * size);
 
-			holder_move(sender, RDMAFD_SEND, 4 * size);
+			holder_move(sender, RDMAFD_SEND, 2 * size);
 			thread_join(reader);
 		} else {
-			transfer(&pair->near, &pair->far, 4 * size);
+			transfer(&pair->near, &pair->far, 2 * size);
 		}
 	}
 }

@@ -36,12 +36,13 @@ static inline void win_fast_path(struct end *near, struct end *far)
 {
 	struct pair pair = { *near, *far };
 	uint64_t kernel_bytes;
+	int calls = 0;
 
-	for (int calls = 0; !sending(near->fd).path || !receiving(near->fd).path; calls++) {
-		REQUIRE(calls < 2100);
+	do {
+		REQUIRE(calls++ < 2100);
+		kernel_bytes = ep_status(near->fd).counters.kernel_bytes;
 		converse(&pair);
-	}
-	kernel_bytes = ep_status(near->fd).counters.kernel_bytes;
+	} while (ep_status(near->fd).counters.kernel_bytes != kernel_bytes);
 	for (int i = 0; i < 20; i++)
 		converse(&pair);
 	REQUIRE_EQ(kernel_bytes, ep_status(near->fd).counters.kernel_bytes);

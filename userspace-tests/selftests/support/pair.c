@@ -123,7 +123,8 @@ static bool stays_full(struct end *end)
 
 	events_within(end->fd, POLLOUT, starved ? GLANCE : 1);
 	for (size_t length = 4096; length; length /= 16) {
-		while (put_some(end, length, MSG_DONTWAIT) > 0)
+		/* Twice, for an end that alternates between paths. */
+		while (put_some(end, length, MSG_DONTWAIT) > 0 || put_some(end, length, MSG_DONTWAIT) > 0)
 			REQUIRE(end->sent - before < 64 * MIB);
 		REQUIRE_EQ(EAGAIN, errno);
 	}
