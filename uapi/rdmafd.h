@@ -130,7 +130,7 @@ enum rdmafd_option_name {
 	RDMAFD_OPT_PEER_TIMEOUT = 7,
 	/*
 	 * How long the flush after the last close may go without progress.
-	 * 0 resets the connection at close. Default and maximum 60 s.
+	 * 0 resets the connection at close. Default 60 s, to which more is cut.
 	 */
 	RDMAFD_OPT_LINGER = 8,
 	/* The IP type-of-service byte; set before connect or listen. Default unset. */

@@ -156,10 +156,10 @@ impl Options {
         if let Some(class) = self.traffic_class {
             id.set_traffic_class(class);
         }
-        // The device sends a packet eight times, and waits about 4 µs times a power of two each
+        // The device sends a packet seven times, and waits about 4 µs times a power of two each
         // time. The default power suits any shorter timeout, which our own timer then enforces.
         const DEFAULT_EXPONENT: u32 = 17;
-        let per_try = self.peer_timeout.map_or(0, micros) / 8 / 4;
+        let per_try = self.peer_timeout.map_or(0, micros) / 7 / 4;
         let exponent = per_try.next_power_of_two().trailing_zeros();
         if exponent > DEFAULT_EXPONENT {
             id.set_ack_timeout(exponent.min(31) as u8)?;

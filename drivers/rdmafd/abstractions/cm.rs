@@ -212,8 +212,8 @@ impl Id {
             responder_resources: 0,
             initiator_depth: 0,
             flow_control: 0,
-            retry_count: 7,
-            // A correct peer is always ready, so do not wait for ever, which is what 7 means.
+            // 7 would mean for ever: always for the second, and on rxe for the first too.
+            retry_count: 6,
             rnr_retry_count: 6,
             srq: 0,
             qp_num: 0,

@@ -366,6 +366,7 @@ impl Engine {
             self.side(Direction::Send).progress_at = now();
         }
         self.session.write(length);
+        self.due.lifecycle |= self.timers.wrote();
     }
 
     /// Takes bytes out of the receive ring.

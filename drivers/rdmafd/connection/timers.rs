@@ -10,6 +10,8 @@ use core::time::Duration;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a direction is idle before it gives its memory back.
 const SHRINK_AFTER: Duration = Duration::from_secs(2);
+/// How long a lone write may go unconfirmed before a completion is asked for.
+const CONFIRM_AFTER: Duration = Duration::from_millis(500);
 /// How long the peer has to acknowledge a CLOSE or a RESET by disconnecting.
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a tiny timeout from making the timer a busy loop.
@@ -21,6 +23,8 @@ pub(super) struct Timers {
     probed_at: Option<Duration>,
     /// How much had been written by the last probe.
     probed_up_to: u64,
+    /// A tick will come soon enough to confirm a write made now.
+    confirming: bool,
 }
 
 impl Timers {
@@ -29,7 +33,13 @@ impl Timers {
             heard_at: now(),
             probed_at: None,
             probed_up_to: 0,
+            confirming: true,
         }
+    }
+
+    /// Bytes have been written. Returns whether the next tick may be too late for them.
+    pub(super) fn wrote(&mut self) -> bool {
+        !core::mem::replace(&mut self.confirming, true)
     }
 
     /// A message has come. A completion does not count: on iWARP it says nothing of the peer.
@@ -45,6 +55,7 @@ impl Engine {
         let time = now();
         self.harvest();
         let times = [
+            self.watch_writes(time),
             self.watch_peer(time),
             self.watch_flush(time),
             self.watch_idleness(time),
@@ -59,6 +70,15 @@ impl Engine {
             self.fail(Failure::Timeout);
         }
         Some(deadline)
+    }
+
+    /// A lone write that gets no answer would look the same on an idle link as on a dead one.
+    fn watch_writes(&mut self, time: Duration) -> Option<Duration> {
+        self.timers.confirming = time < self.side(Direction::Send).progress_at + CONFIRM_AFTER;
+        if !self.timers.confirming && self.session.delivered() < self.session.outbound().sent() {
+            self.session.flush();
+        }
+        self.timers.confirming.then_some(time + CONFIRM_AFTER)
     }
 
     fn watch_peer(&mut self, time: Duration) -> Option<Duration> {
