@@ -49,7 +49,7 @@ def module_directory(kdir: Path) -> Path:
 def modules(kdir: Path, stage: Path) -> Path | None:
     """Installs the kernel's modules and ours in `stage`; returns our path in the guest."""
     shutil.copytree(kdir / "installed/lib", stage / "usr/lib", symlinks=True, dirs_exist_ok=True)
-    if settings.choice("MODULE", "rdmafd", "none") == "none" or not (TOP / "Kbuild").exists():
+    if settings.choice("MODULE", "rdmafd", "none") == "none":
         return None
     out = module_directory(kdir)
     what = "the module; MODULE=none boots without it"
@@ -60,6 +60,15 @@ def modules(kdir: Path, stage: Path) -> Path | None:
     shutil.copy(out / "rdmafd.ko", stage / installed)
     _run(what, "depmod", "-b", stage / "usr", release)
     return "/" / installed
+
+
+def devices(stage: Path) -> None:
+    """Lays out the links that guest/init.sh copies to /dev."""
+    directory = stage / "usr/share/lab/dev"
+    directory.mkdir(parents=True)
+    links = {"fd": "/proc/self/fd", "stdin": "fd/0", "stdout": "fd/1", "stderr": "fd/2"}
+    for name, target in links.items():
+        (directory / name).symlink_to(target)
 
 
 def product(parts: frozenset[str], stage: Path) -> None:

@@ -21,6 +21,17 @@ Sink = Callable[[bytes], object]
 QEMU = [
     *("qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"),
     *("-nic", "none", "-smp", "2", "-m", "3072"),
+    *("-global", "PIIX4_PM.acpi-root-pci-hotplug=off"),
+    *("-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off"),
+]
+KERNEL_OPTIONS = [
+    *("console=ttyS0", "loglevel=5", "printk.devkmsg=on", "panic=-1", "oops=panic", "nokaslr"),
+    # Interpreting ACPI is much of an emulated debug kernel's boot.
+    "pnpacpi=off",
+    # A loaded host delays ticks, which the kernel would take for broken timers.
+    *("no_timer_check", "tsc=reliable"),
+    *("root=root", "rootfstype=9p", "rootflags=trans=virtio,cache=loose,msize=512000", "ro"),
+    f"init={LAB}/guest/init.sh",
 ]
 # guest/init.sh writes this to each stream after a job.
 MARK = b"lab: job ended: "
@@ -118,12 +129,7 @@ class Guest:
     def __init__(self, image: Image, options: list[str], terminal: bool = False) -> None:
         ends = {name: socket.socketpair() for name in ("console", "jobs", "stdout", "stderr")}
         command = [*QEMU, *accelerator(), "-kernel", f"{image.kdir}/arch/x86/boot/bzImage"]
-        command += [
-            "-append",
-            "console=ttyS0 loglevel=5 printk.devkmsg=on panic=-1 oops=panic nokaslr no_timer_check "
-            "root=root rootfstype=9p rootflags=trans=virtio,cache=loose,msize=512000 ro "
-            f"init={LAB}/guest/init.sh",
-        ]
+        command += ["-append", " ".join(KERNEL_OPTIONS)]
         command += _virtfs("/", "root", ",readonly=on,multidevs=remap")
         command += _virtfs(image.stage, "stage", ",readonly=on")
         if settings.text("SHARE"):

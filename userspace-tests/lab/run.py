@@ -46,6 +46,7 @@ class Lines:
 def make_image(stage: Path, parts: frozenset[str]) -> Image:
     kdir = build.kernel()
     module = build.modules(kdir, stage)
+    build.devices(stage)
     build.product(parts, stage)
     return Image(kdir, stage, module)
 
@@ -138,10 +139,12 @@ def run_in_guests(report: Report, image: Image, tests: list[Test]) -> None:
 
 def batches(tests: list[Test]) -> list[list[Test]]:
     """Groups tests by the testbed that they share: one for each suite, as a rule."""
-    groups: dict[Path | Test, list[Test]] = {}
+    groups: dict[Test | Path | None, list[Test]] = {}
     for test in tests:
         alone = test.groups & {"alone", "two-guests"}
-        groups.setdefault(test if alone else test.directory, []).append(test)
+        # The debug kernel takes minutes to boot and to scan for leaks, so suites share it.
+        shared = None if settings.kernel() == "debug" else test.directory
+        groups.setdefault(test if alone else shared, []).append(test)
     return list(groups.values())
 
 

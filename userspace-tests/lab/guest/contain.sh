@@ -13,5 +13,14 @@ mkdir "$group"
 )
 status=$?
 echo 1 >"$group/cgroup.kill"
-until [[ $(<"$group/cgroup.events") == *"populated 0"* ]]; do sleep 0.1; done
+SECONDS=0 shown=
+until [[ $(<"$group/cgroup.events") == *"populated 0"* ]]; do
+	if ((SECONDS >= 20 * SLOWDOWN)) && [ -z "$shown" ]; then
+		shown=yes
+		while read -r thread; do
+			echo "thread $thread outlives SIGKILL, in:" && cat "/proc/$thread/stack"
+		done <"$group/cgroup.threads" >&2
+	fi
+	sleep 0.1
+done
 exit "$status"

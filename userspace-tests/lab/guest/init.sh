@@ -2,16 +2,15 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 # Process 1 of a guest. Makes the root writable, then runs the jobs that the
 # host sends and reports how each one ended; guest.py is the other side.
+# A process costs a second on an emulated debug kernel, so start few.
 set -eu
 export PATH=/usr/sbin:/usr/bin
-
-mount_9p() { mount -t 9p -o "trans=virtio,msize=512000,$3" "$1" "$2"; }
 
 if [ "${1-}" != --pivoted ]; then
 	mount -t tmpfs tmpfs /mnt
 	cd /mnt
 	mkdir stage upper work root
-	mount_9p stage stage ro,cache=loose
+	mount -t 9p -o trans=virtio,msize=512000,ro,cache=loose stage stage
 	mount -t overlay -o lowerdir=stage:/,upperdir=upper,workdir=work overlay root
 	# A chrooted process may not make user namespaces, so this must be the real root.
 	cd root
@@ -20,31 +19,25 @@ if [ "${1-}" != --pivoted ]; then
 fi
 
 mount -t proc proc /proc
-mount -t devtmpfs devtmpfs /dev
-mkdir -p /dev/pts /dev/shm
 mount -a -T /src/userspace-tests/lab/guest/fstab
-ln -s /proc/self/fd /dev/fd
-ln -s fd/0 /dev/stdin
-ln -s fd/1 /dev/stdout
-ln -s fd/2 /dev/stderr
+cp -a /usr/share/lab/dev/. /dev
 
-mkdir /dev/virtio-ports
-for name in jobs stdout stderr; do
-	until [ -e "/dev/virtio-ports/$name" ]; do
-		for port in /sys/class/virtio-ports/*; do
-			[ ! -s "$port/name" ] || ln -sf "../${port##*/}" "/dev/virtio-ports/$(<"$port/name")"
-		done
+declare -A ports=()
+until [[ -v ports[jobs] && -v ports[stdout] && -v ports[stderr] ]]; do
+	for port in /sys/class/virtio-ports/*; do
+		[ ! -e "$port/name" ] || { read -r name <"$port/name" && ports[$name]=/dev/${port##*/}; }
 	done
 done
+export PEER_MONITOR=${ports[peer-monitor]-}
 # Pipes, because a port can be opened only once and /dev/stdout would be it.
-exec 3</dev/virtio-ports/jobs </dev/null
-exec > >(exec cat >/dev/virtio-ports/stdout) 2> >(exec cat >/dev/virtio-ports/stderr)
+exec 3<"${ports[jobs]}" </dev/null
+exec > >(exec cat >"${ports[stdout]}") 2> >(exec cat >"${ports[stderr]}")
 chmod 666 "/proc/$$/fd/1" "/proc/$$/fd/2"
 ulimit -Hn 524288
 
-set +e
+set +eu
 while IFS= read -r -d '' -u 3 job; do
-	bash -c "$job" 3<&-
+	(eval "$job") 3<&-
 	mark="lab: job ended: $?"
 	echo "$mark"
 	echo "$mark" >&2

@@ -52,12 +52,12 @@ first_guest() {
 second_guest() {
 	{ peer_link && link eth1 198.51.100.2 2001:db8:1::2; } | ip -batch -
 	"${peer_device[@]}"
+	export -p | grep -Ev '^declare -x (OLD)?PWD' >/run/lab.env
 	mkdir -p /run/sshd
 	sed -i 's/^root:[^:]*:/root::/' /etc/shadow
 	/usr/sbin/sshd -f /src/userspace-tests/lab/guest/sshd_config
 }
 
-export -p | grep -Ev '^declare -x (OLD)?PWD' >/run/lab.env
 if [ "$role" = second ]; then name=lab-peer; else name=lab; fi
 echo "$name" >/proc/sys/kernel/hostname
 echo 'tester:x:1000:1000::/home/tester:/bin/bash' >>/etc/passwd
