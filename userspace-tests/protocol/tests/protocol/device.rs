@@ -42,7 +42,7 @@ pub struct Device {
     /// What the next registration is of.
     pub to_register: Option<Ring>,
     /// The rings that the peer may write.
-    pub registered: Vec<Ring>,
+    registered: Vec<Ring>,
     pub receives: u16,
     pub arrivals: VecDeque<Arrival>,
     /// Where each write landed: its end offset and its key.
@@ -89,6 +89,15 @@ impl Device {
 
     pub fn has_said_last(&self) -> bool {
         matches!(self.said.last(), Some(Kind::Close | Kind::Reset))
+    }
+
+    pub fn deregister(&mut self, ring: Ring) {
+        let mut queued = self.unexecuted.iter().map(|(_, request)| request);
+        assert!(
+            !queued.any(|request| matches!(request, Request::Register(its) if *its == ring)),
+            "a region is freed while its registration is queued"
+        );
+        self.registered.retain(|other| *other != ring);
     }
 
     fn arrive(&mut self, arrival: Arrival) {

@@ -295,7 +295,7 @@ impl Host {
 
     pub fn note(&mut self, event: Option<Event>) {
         if event == Some(Event::Switched) {
-            self.device.registered.retain(|ring| *ring != self.ring);
+            self.device.deregister(self.ring);
             self.ring = self.offered.take().expect("SWITCH without an offer");
             assert!(self.session.inbound().unread() <= self.ring.size().into());
         }

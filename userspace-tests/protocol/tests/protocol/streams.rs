@@ -101,6 +101,8 @@ fn two_sides_that_spend_every_permit_at_once_go_on() {
     for turn in 0..40 {
         pair.step(turn % 2, Step::Ping);
     }
+    // RING took one of the responder's eight, and it has nothing to give back for the last.
+    assert_eq!(pair.0[1].device.messages, 7);
     pair.play(&[(0, Step::Write(1)), (1, Step::Write(1))]);
     pair.settle([true; 2]);
     pair.assert_whole();
