@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Each allocation of a connection's set-up fails in turn. The call that needed it fails, or
+//! manages without; no byte is wrong, nobody hangs, and everything is given back.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::thread;
+
+use rdmafd::{Device, Errno, Options, Stream};
+use rdmafd_harness::{eventually, patience, pattern, Cases};
+
+use crate::fabric::{Fabric, PLAIN};
+use crate::network::assert_serves;
+use crate::SECOND;
+
+const INJECTORS: [&str; 2] = ["failslab", "fail_page_alloc"];
+/// More than the first ring holds, so that it grows.
+const LENGTH: u64 = 40_000;
+
+pub fn add(cases: &mut Cases) {
+    cases.add(
+        "each allocation fails in turn in the calls of a listener",
+        || {
+            in_caller(|fabric, nth| {
+                fabric
+                    .near
+                    .namespace
+                    .within(|| nth.during(|| Options::new().bind("0.0.0.0:0").map(drop)))
+            });
+        },
+    );
+    cases.add(
+        "each allocation fails in turn in the calls of a connection",
+        || {
+            in_caller(|fabric, nth| {
+                fabric
+                    .far
+                    .namespace
+                    .within(|| nth.during(|| converse(fabric)))
+            });
+        },
+    );
+    for injector in INJECTORS {
+        cases.add(
+            format!("{injector} fails each allocation of the kernel's workers"),
+            || {
+                in_workers(injector);
+            },
+        );
+    }
+}
+
+fn set(injector: &str, name: &str, value: impl ToString) {
+    fs::write(
+        format!("/sys/kernel/debug/{injector}/{name}"),
+        value.to_string(),
+    )
+    .unwrap();
+}
+
+fn prepare() -> Fabric {
+    for injector in INJECTORS {
+        set(injector, "verbose", 0);
+        set(injector, "ignore-gfp-wait", "N");
+    }
+    set("fail_page_alloc", "ignore-gfp-highmem", "N");
+    set("fail_page_alloc", "min-order", 0);
+    // A lost packet or handshake must end in an error that this test can wait for.
+    let mut options = Options::new();
+    options
+        .connect_timeout(10 * SECOND)
+        .keepalive(Some(5 * SECOND))
+        .linger(5 * SECOND);
+    let fabric = Fabric::new(PLAIN, &options);
+    assert_serves(&fabric);
+    fabric.listener.set_nonblocking(true).unwrap();
+    fabric
+}
+
+/// Connects, hands the accepted end over by token, and moves bytes on both paths.
+fn converse(fabric: &Fabric) -> io::Result<()> {
+    let far = fabric.options.connect(fabric.address)?;
+    let near = loop {
+        match fabric.listener.accept() {
+            Ok((near, from)) if from == far.local_addr()? => break near,
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+            _ => far.take_error()?.map_or(Ok(()), Err)?,
+        }
+        thread::sleep(SECOND / 50);
+    };
+    let token = far.export(SECOND * 10)?;
+    let imported = token.import().inspect_err(|_| token.revoke().unwrap())?;
+    drop(far);
+    let far = Stream::from(imported);
+    near.set_read_timeout(Some(patience()))?;
+
+    let (data, mut buffer) = (pattern::bytes(0..LENGTH), vec![0; LENGTH as usize]);
+    let (first, rest) = data.split_at(5000);
+    let taken = far.endpoint().send(first, 0)?;
+    (&far).write_all(&first[taken..])?;
+    far.take_fast_path()?;
+    near.take_fast_path()?;
+    let (mut unsent, mut received) = (rest, 0);
+    while received < buffer.len() {
+        match far.send(unsent, libc::MSG_DONTWAIT) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            taken => unsent = &unsent[taken?..],
+        }
+        match (&near).read(&mut buffer[received..])? {
+            0 => panic!("a clean end after {received} bytes"),
+            length => received += length,
+        }
+        pattern::check(0, &buffer[..received]);
+    }
+    far.register(8192)?;
+    Ok(())
+}
+
+/// The errors that a sweep has seen.
+#[derive(Default)]
+struct Tally(BTreeMap<i32, u32>);
+
+impl Tally {
+    fn note(&mut self, round: u64, result: io::Result<()>, allowed: &[i32]) {
+        let errno = result.map_or_else(|error| Errno::of(&error).unwrap().0, |()| 0);
+        assert!(
+            errno == 0 || allowed.contains(&errno),
+            "allocation {round}: {}",
+            Errno(errno)
+        );
+        *self.0.entry(errno).or_default() += 1;
+    }
+
+    fn finish(self, fabric: &Fabric) {
+        println!("rounds by errno: {:?}", self.0);
+        assert!(
+            self.0.keys().any(|errno| *errno != 0),
+            "no failure was ever seen"
+        );
+        eventually("every connection is gone", || {
+            let _ = fabric.listener.accept();
+            Device::open().unwrap().info().unwrap().memory_used == 0
+        });
+        fabric.await_empty();
+        fabric.listener.set_nonblocking(false).unwrap();
+        assert_serves(fabric);
+    }
+}
+
+/// This thread's countdown to a failed allocation.
+struct Nth {
+    file: File,
+    n: u64,
+    reached: bool,
+}
+
+impl Nth {
+    fn during<T>(&mut self, body: impl FnOnce() -> T) -> T {
+        self.file
+            .write_at(self.n.to_string().as_bytes(), 0)
+            .unwrap();
+        let result = body();
+        let mut left = [0; 16];
+        self.file.read_at(&mut left, 0).unwrap();
+        self.file.write_at(b"0", 0).unwrap();
+        self.reached = left.starts_with(b"0\n");
+        result
+    }
+}
+
+/// What a failure in the middle of the RDMA stack may come out as.
+const ERRORS: &[i32] = &[
+    libc::ENOMEM,
+    libc::ENOBUFS,
+    libc::ECONNREFUSED,
+    libc::ECONNRESET,
+    libc::EPIPE,
+    libc::ETIMEDOUT,
+];
+
+fn in_caller(round: fn(&Fabric, &mut Nth) -> io::Result<()>) {
+    let (fabric, mut tally) = (prepare(), Tally::default());
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .open("/proc/thread-self/fail-nth")
+        .unwrap();
+    let mut nth = Nth {
+        file,
+        n: 0,
+        reached: true,
+    };
+    while nth.reached {
+        nth.n += 1;
+        let result = round(&fabric, &mut nth);
+        tally.note(nth.n, result, if nth.reached { ERRORS } else { &[] });
+    }
+    tally.finish(&fabric);
+}
+
+/// Marks the workers, and the thread that makes new ones, for an injector's task filter.
+fn mark_workers() {
+    for entry in fs::read_dir("/proc").unwrap() {
+        let path = entry.unwrap().path();
+        let name = fs::read_to_string(path.join("comm")).unwrap_or_default();
+        if name.starts_with("kworker/") || name == "kthreadd\n" {
+            // A worker may have exited.
+            let _ = fs::write(path.join("make-it-fail"), "1");
+        }
+    }
+}
+
+fn in_workers(injector: &str) {
+    let (fabric, mut tally) = (prepare(), Tally::default());
+    mark_workers();
+    set(injector, "task-filter", "Y");
+    set(injector, "times", 0);
+    set(injector, "probability", 100);
+    // The injector counts allocations only while it is armed, and fails one when the count is a
+    // multiple of the interval. An interval of 1 counts nothing.
+    let mut count = 0;
+    for n in 1.. {
+        set(injector, "interval", count + n);
+        set(injector, "times", 1);
+        let result = fabric.far.namespace.within(|| converse(&fabric));
+        let unspent = fs::read_to_string(format!("/sys/kernel/debug/{injector}/times")).unwrap();
+        set(injector, "times", 0);
+        tally.note(n, result, ERRORS);
+        if unspent.trim() != "0" {
+            break;
+        }
+        count += if n == 1 { 0 } else { n };
+    }
+    set(injector, "probability", 0);
+    tally.finish(&fabric);
+}

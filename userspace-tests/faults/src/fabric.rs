@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Two hosts of a case's own, so that it can break them without touching the lab's.
+
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr};
+use std::process::{self, Command, Stdio};
+
+use rdmafd::{Listener, Options, Stream};
+use rdmafd_harness::{eventually, live_endpoints, Namespace};
+
+/// Runs the lines of `script` with one of iproute2's tools, and returns what it printed.
+fn batch(tool: &str, script: &str) -> String {
+    let mut command = Command::new(tool);
+    command
+        .args(["-b", "-"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    writeln!(child.stdin.take().unwrap(), "{script}").unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success(), "{tool} failed on: {script}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// A network namespace with one address and one rxe device.
+pub struct Host {
+    pub namespace: Namespace,
+    pub ip: IpAddr,
+    /// Its RDMA device's name.
+    pub device: String,
+}
+
+impl Host {
+    fn new(number: u8) -> Self {
+        // RDMA devices are visible in every namespace, so their names and addresses must differ.
+        let [_, _, high, low] = process::id().to_be_bytes();
+        Self {
+            namespace: Namespace::create(),
+            ip: [10, high, low, number].into(),
+            device: format!("fault{}_{number}", process::id()),
+        }
+    }
+
+    pub fn run(&self, tool: &str, script: &str) -> String {
+        self.namespace.within(|| batch(tool, script))
+    }
+
+    /// The `ip` command that gives this host its address.
+    pub fn address_on(&self, netdev: &str) -> String {
+        format!("address add {}/24 dev {netdev}", self.ip)
+    }
+
+    pub fn add_device(&self, netdev: &str) {
+        self.run(
+            "rdma",
+            &format!("link add {} type rxe netdev {netdev}", self.device),
+        );
+    }
+
+    /// Shapes what this host sends.
+    pub fn netem(&self, parameters: &str) {
+        self.run(
+            "tc",
+            &format!("qdisc replace dev eth0 root netem limit 10000 {parameters}"),
+        );
+    }
+}
+
+/// How each host is attached to the wire.
+#[derive(Clone, Copy)]
+pub enum Wiring {
+    /// By eth0, with these MTUs.
+    Plain([u32; 2]),
+    /// By a VLAN on eth0.
+    Vlan,
+    /// By an active-backup bond, with these further options, of eth0 and eth1.
+    Bond(&'static str),
+}
+
+pub const PLAIN: Wiring = Wiring::Plain([4200; 2]);
+
+/// The near host has a wildcard listener, to which the far one connects.
+pub struct Fabric {
+    pub near: Host,
+    pub far: Host,
+    pub listener: Listener,
+    pub address: SocketAddr,
+    pub options: Options,
+}
+
+impl Fabric {
+    pub fn new(wiring: Wiring, options: &Options) -> Self {
+        let (near, far) = (Host::new(1), Host::new(2));
+        let listener = near.namespace.within(|| options.bind("0.0.0.0:0").unwrap());
+        let address = (near.ip, listener.local_addr().unwrap().port()).into();
+        let fabric = Self {
+            near,
+            far,
+            listener,
+            address,
+            options: options.clone(),
+        };
+        fabric.wire(wiring);
+        fabric
+    }
+
+    /// Lays the cables, and makes the RDMA devices.
+    pub fn wire(&self, wiring: Wiring) {
+        let far = self.far.namespace.path();
+        let cable = |name| format!("link add {name} type veth peer name {name} netns {far}\n");
+        for (index, host) in [&self.near, &self.far].into_iter().enumerate() {
+            let (mut script, port, interface) = match wiring {
+                Wiring::Plain(mtus) => (
+                    format!("link set eth0 mtu {} up\n", mtus[index]),
+                    "eth0",
+                    "eth0",
+                ),
+                Wiring::Vlan => {
+                    let script = "link set eth0 up\nlink add vlan7 link eth0 up type vlan id 7\n";
+                    (script.into(), "eth0", "vlan7")
+                }
+                Wiring::Bond(options) => {
+                    let script = format!(
+                        "link add bond0 type bond mode active-backup miimon 100 {options}
+                         link set eth0 master bond0
+                         link set eth1 master bond0
+                         link set bond0 up\n"
+                    );
+                    (script, "bond0", "bond0")
+                }
+            };
+            if index == 0 {
+                script.insert_str(0, &cable("eth0"));
+                if let Wiring::Bond(_) = wiring {
+                    script.insert_str(0, &cable("eth1"));
+                }
+            }
+            host.run("ip", &(script + &host.address_on(interface)));
+            host.add_device(port);
+        }
+    }
+
+    /// The near and the far end of a new connection.
+    ///
+    /// A device learns its addresses a moment after it appears, so this tries more than once.
+    pub fn connect(&self) -> [Stream; 2] {
+        let mut far = None;
+        eventually("the listener serves", || {
+            far = self
+                .far
+                .namespace
+                .within(|| self.options.connect(self.address))
+                .ok();
+            far.is_some()
+        });
+        let far = far.unwrap();
+        loop {
+            let (near, from) = self.listener.accept().unwrap();
+            if from == far.local_addr().unwrap() {
+                return [near, far];
+            }
+        }
+    }
+
+    /// Waits until nothing but the listener is left.
+    pub fn await_empty(&self) {
+        let count = |host: &Host| host.namespace.within(live_endpoints).len();
+        eventually("every connection is gone", || {
+            (count(&self.near), count(&self.far)) == (1, 0)
+        });
+    }
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Faults under live connections. Each must give the errno that a TCP user expects, wake every
+//! waiter, and leave the bytes received an exact prefix of those sent.
+
+mod allocation;
+mod fabric;
+mod kill;
+mod network;
+mod reload;
+mod removal;
+mod traffic;
+mod vanish;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use rdmafd_harness::{setting, soaking, Cases};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn seed() -> u64 {
+    setting("SEED").unwrap_or(1)
+}
+
+/// How often to repeat something: `ROUNDS`, or `usual`, or twenty times that in a soak.
+fn rounds(usual: u32) -> u32 {
+    setting("ROUNDS").unwrap_or(if soaking() { 20 * usual } else { usual })
+}
+
+fn main() -> ExitCode {
+    let (add, at_once): (fn(&mut Cases), _) = match std::env::args().nth(1).as_deref() {
+        Some("network") => (network::add, 6),
+        Some("removal") => (removal::add, 4),
+        Some("kill") => (kill::add, 3),
+        Some("reload") => (reload::add, 1),
+        Some("vanish") => (vanish::add, 1),
+        Some("allocation") => (allocation::add, 1),
+        Some("serve") => vanish::serve(),
+        _ => {
+            eprintln!("usage: rdmafd-faults network|removal|kill|reload|vanish|allocation");
+            return ExitCode::from(2);
+        }
+    };
+    let mut cases = Cases::default();
+    add(&mut cases);
+    cases.run(at_once)
+}

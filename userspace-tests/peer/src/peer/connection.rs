@@ -1,0 +1,476 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The protocol of `docs/protocol.md`, holding the other side to every rule on that page.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use super::link::{Arrival, Link, Pending, Region, Request};
+use super::wire::{self, kind, Control, Hello, Immediate, Ring};
+use super::PATIENCE;
+
+/// Fails unless the other side has kept a rule.
+macro_rules! require {
+    ($rule:expr) => {
+        if !$rule {
+            let text = concat!("the other side broke the rule `", stringify!($rule), "`");
+            return Err(io::Error::new(ErrorKind::InvalidData, text));
+        }
+    };
+}
+
+/// The choices that the protocol leaves to a peer.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub immediate: bool,
+    pub receives: u16,
+    pub ring: u32,
+}
+
+impl Config {
+    pub fn hello(&self) -> Hello {
+        Hello::new(self.receives, self.immediate)
+    }
+}
+
+/// How a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Close,
+    Reset,
+    Disconnect,
+}
+
+/// The direction from this peer to the other side.
+#[derive(Debug, Default)]
+pub struct Outgoing {
+    /// Its size is zero until the first RING.
+    pub ring: Ring,
+    offer: Option<Ring>,
+    pub sent: u64,
+    pub consumed: u64,
+    pub permits: u16,
+    /// Permits ever given back.
+    returned: u64,
+    starved: bool,
+    pub finished: bool,
+    /// The rings that the other side has replaced.
+    pub retired: Vec<Ring>,
+}
+
+/// The direction from the other side to this peer.
+pub struct Incoming {
+    ring: Region,
+    offer: Option<Region>,
+    /// Copied out of the ring on arrival, but not credited until it is read.
+    unread: VecDeque<u8>,
+    pub sent: u64,
+    pub consumed: u64,
+    reported: u64,
+    /// Receives posted again and not yet reported.
+    pub owed: u16,
+    pub finished: bool,
+    pub starved: bool,
+    pub immediates: u64,
+    pub pings: u64,
+    pub switches: u64,
+}
+
+impl Incoming {
+    pub fn ring(&self) -> Ring {
+        self.ring.ring()
+    }
+}
+
+/// One end of a connection. It makes progress only during calls.
+pub struct Connection {
+    pub outgoing: Outgoing,
+    pub incoming: Incoming,
+    /// After the regions, which must not outlive its device.
+    pub link: Link,
+    pub ending: Option<Ending>,
+    pub immediate: bool,
+    /// The receives that the other side posted.
+    pub their_receives: u16,
+    receives: u16,
+    answer_due: bool,
+    /// Has sent CLOSE or RESET.
+    silent: bool,
+}
+
+impl Connection {
+    /// Takes over a link whose hellos have been exchanged; no RING has been sent.
+    pub fn new(link: Link, config: Config, theirs: &[u8]) -> io::Result<Self> {
+        let theirs = Hello::decode(theirs).ok_or(ErrorKind::InvalidData)?;
+        require!(theirs.magic == wire::MAGIC && theirs.spare == 0);
+        require!((theirs.lowest..=theirs.highest).contains(&1));
+        require!((8..=1024).contains(&theirs.receives));
+        Ok(Self {
+            outgoing: Outgoing {
+                permits: theirs.receives,
+                ..Outgoing::default()
+            },
+            incoming: Incoming {
+                ring: link.register(config.ring)?,
+                offer: None,
+                unread: VecDeque::new(),
+                sent: 0,
+                consumed: 0,
+                reported: 0,
+                owed: 0,
+                finished: false,
+                starved: false,
+                immediates: 0,
+                pings: 0,
+                switches: 0,
+            },
+            link,
+            ending: None,
+            immediate: config.immediate && theirs.features & wire::FEATURE_IMMEDIATE != 0,
+            their_receives: theirs.receives,
+            receives: config.receives,
+            answer_due: false,
+            silent: false,
+        })
+    }
+
+    /// Exchanges hellos as the initiator, and stops short of RING.
+    pub fn request(address: SocketAddr, config: Config, hello: Hello) -> io::Result<Self> {
+        let (link, private) = Link::connect(address, config.receives, &hello.encode())?
+            .map_err(|_| ErrorKind::ConnectionRefused)?;
+        let reply = Hello::decode(&private).ok_or(ErrorKind::InvalidData)?;
+        require!(reply.lowest == reply.highest);
+        require!(reply.features & !(hello.features & wire::FEATURE_IMMEDIATE) == 0);
+        Self::new(link, config, &private)
+    }
+
+    /// The initiator's exchange of rings.
+    pub fn start(&mut self) -> io::Result<()> {
+        self.announce(self.incoming.ring())?;
+        self.until(|this| this.outgoing.ring.size != 0)
+    }
+
+    pub fn connect(address: SocketAddr, config: Config) -> io::Result<Self> {
+        let mut this = Self::request(address, config, config.hello())?;
+        this.start()?;
+        Ok(this)
+    }
+
+    /// Exchanges hellos as the responder, takes the initiator's RING, and stops short of its own.
+    pub fn reply(pending: Pending, config: Config) -> io::Result<Self> {
+        let private = pending.private.clone();
+        let mut hello = config.hello();
+        hello.features &= Hello::decode(&private)
+            .ok_or(ErrorKind::InvalidData)?
+            .features;
+        let link = pending.accept(config.receives, &hello.encode())?;
+        let mut this = Self::new(link, config, &private)?;
+        require!(this.take_arrival(PATIENCE)? && this.outgoing.ring.size != 0);
+        Ok(this)
+    }
+
+    pub fn accept(pending: Pending, config: Config) -> io::Result<Self> {
+        let mut this = Self::reply(pending, config)?;
+        this.announce(this.incoming.ring())?;
+        Ok(this)
+    }
+
+    /// A truthful message of the given kind.
+    pub fn control(&self, kind: u8) -> Control {
+        Control {
+            kind,
+            receives: self.incoming.owed,
+            sent: self.outgoing.sent,
+            consumed: self.incoming.consumed,
+            ..Control::default()
+        }
+    }
+
+    fn may_send(&self) -> bool {
+        let needed = if self.incoming.owed == 0 { 2 } else { 1 };
+        self.outgoing.permits >= needed && !self.silent && self.ending.is_none()
+    }
+
+    /// Books a message that returned `receives` and reported `consumed`.
+    fn spend(&mut self, receives: u16, consumed: u64) {
+        self.outgoing.permits -= 1;
+        self.incoming.owed -= receives;
+        self.incoming.reported = consumed;
+        self.answer_due = false;
+    }
+
+    /// Sends at once. If the link has failed, the disconnect will say so.
+    fn emit(&mut self, kind: u8, ring: Ring) -> io::Result<()> {
+        let message = Control {
+            ring,
+            ..self.control(kind)
+        };
+        self.link.post(Request::Send, &message.encode())?;
+        self.spend(message.receives, message.consumed);
+        self.outgoing.finished |= kind == kind::FIN;
+        self.silent = matches!(kind, kind::CLOSE | kind::RESET);
+        Ok(())
+    }
+
+    fn announce(&mut self, ring: Ring) -> io::Result<()> {
+        self.until(Self::may_send)?;
+        self.emit(kind::RING, ring)
+    }
+
+    /// Sends a control message that names no ring, once there is a permit.
+    pub fn send(&mut self, kind: u8) -> io::Result<()> {
+        self.until(Self::may_send)?;
+        self.emit(kind, Ring::default())
+    }
+
+    /// Sends STARVED, unless that has been done for this ring.
+    pub fn hint_starved(&mut self) -> io::Result<()> {
+        match std::mem::replace(&mut self.outgoing.starved, true) {
+            true => Ok(()),
+            false => self.send(kind::STARVED),
+        }
+    }
+
+    /// Sends PING, and waits until the other side has given its permit back, and so has seen it.
+    pub fn ping(&mut self) -> io::Result<()> {
+        self.send(kind::PING)?;
+        let returned =
+            self.outgoing.returned + u64::from(self.their_receives - self.outgoing.permits);
+        self.until(|this| this.outgoing.returned >= returned)
+    }
+
+    /// Offers a new receive ring, once the last offer has been taken.
+    pub fn offer(&mut self, size: u32) -> io::Result<()> {
+        self.until(|this| !this.offering())?;
+        let region = self.link.register(size)?;
+        self.announce(region.ring())?;
+        self.incoming.offer = Some(region);
+        Ok(())
+    }
+
+    pub fn offering(&self) -> bool {
+        self.incoming.offer.is_some()
+    }
+
+    /// Handles at most one arrival, and sends nothing.
+    pub fn take_arrival(&mut self, timeout: Duration) -> io::Result<bool> {
+        match self.link.next(timeout)? {
+            None => return Ok(false),
+            Some(Arrival::Disconnected) => {
+                self.ending.get_or_insert(Ending::Disconnect);
+                return Ok(false);
+            }
+            Some(Arrival::Message(bytes)) => {
+                require!(bytes.len() == wire::CONTROL_SIZE);
+                self.on_control(Control::decode(&bytes).ok_or(ErrorKind::InvalidData)?)?;
+            }
+            Some(Arrival::Immediate { bits, length }) => {
+                let immediate = Immediate::decode(bits);
+                let added = immediate.sent.wrapping_sub(self.incoming.sent) & Immediate::SENT_MASK;
+                require!(self.immediate && self.outgoing.ring.size != 0);
+                require!((1..=wire::MAX_WRITE).contains(&(length as usize)));
+                require!(added >= length.into());
+                self.incoming.immediates += 1;
+                self.on_counts(
+                    immediate.receives,
+                    self.incoming.sent + added,
+                    self.outgoing.consumed + immediate.units * Immediate::UNIT,
+                )?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn on_counts(&mut self, receives: u16, sent: u64, consumed: u64) -> io::Result<()> {
+        let (incoming, outgoing) = (&mut self.incoming, &mut self.outgoing);
+        let size = u64::from(incoming.ring().size);
+        require!(self.ending.is_none());
+        incoming.owed += 1;
+        require!(incoming.owed < self.receives || incoming.owed == self.receives && receives > 0);
+        require!(receives <= self.their_receives - outgoing.permits);
+        require!((outgoing.consumed..=outgoing.sent).contains(&consumed));
+        require!((incoming.sent..=incoming.reported + size).contains(&sent));
+        require!(!incoming.finished || sent == incoming.sent);
+        outgoing.permits += receives;
+        outgoing.returned += u64::from(receives);
+        outgoing.consumed = consumed;
+        while incoming.sent < sent {
+            let at = incoming.sent % size;
+            let length = (sent - incoming.sent).min(size - at);
+            incoming
+                .unread
+                .extend(incoming.ring.read(at as usize, length as usize));
+            incoming.sent += length;
+        }
+        Ok(())
+    }
+
+    fn on_control(&mut self, message: Control) -> io::Result<()> {
+        require!(message.spare_byte == 0 && message.spare_word == 0);
+        require!(message.kind == kind::RING || message.ring == Ring::default());
+        require!(message.kind == kind::RING || self.outgoing.ring.size != 0);
+        self.on_counts(message.receives, message.sent, message.consumed)?;
+        let (incoming, outgoing) = (&mut self.incoming, &mut self.outgoing);
+        match message.kind {
+            kind::RING => {
+                let size = message.ring.size;
+                require!(size.is_power_of_two());
+                require!((wire::MIN_RING..=wire::MAX_RING).contains(&size));
+                require!(outgoing.offer.is_none());
+                match outgoing.ring.size {
+                    0 => outgoing.ring = message.ring,
+                    _ => outgoing.offer = Some(message.ring),
+                }
+            }
+            kind::SWITCH => {
+                require!(incoming.offer.is_some());
+                incoming.ring = incoming.offer.take().ok_or(ErrorKind::InvalidData)?;
+                require!(incoming.sent - incoming.reported <= incoming.ring().size.into());
+                incoming.starved = false;
+                incoming.switches += 1;
+            }
+            kind::FIN => {
+                require!(!incoming.finished);
+                incoming.finished = true;
+            }
+            kind::CLOSE => {
+                incoming.finished = true;
+                self.ending = Some(Ending::Close);
+            }
+            kind::RESET => self.ending = Some(Ending::Reset),
+            kind::PING => {
+                incoming.pings += 1;
+                self.answer_due = true;
+            }
+            kind::STARVED => {
+                require!(!incoming.starved);
+                incoming.starved = true;
+            }
+            other => require!(other == kind::UPDATE),
+        }
+        Ok(())
+    }
+
+    /// Sends what the protocol demands of this side.
+    fn attend(&mut self) -> io::Result<()> {
+        if let Some(offer) = self.outgoing.offer {
+            if self.outgoing.sent - self.outgoing.consumed <= offer.size.into() && self.may_send() {
+                self.emit(kind::SWITCH, Ring::default())?;
+                self.outgoing.retired.push(self.outgoing.ring);
+                self.outgoing.ring = offer;
+                self.outgoing.offer = None;
+                self.outgoing.starved = false;
+            }
+        }
+        let incoming = &self.incoming;
+        let offered = incoming
+            .offer
+            .as_ref()
+            .map_or(u32::MAX, |region| region.ring().size);
+        let quarter = incoming.ring().size.min(offered) / 4;
+        let due = self.answer_due
+            || incoming.consumed - incoming.reported >= quarter.into()
+            || incoming.owed >= self.receives / 2;
+        if due && self.may_send() {
+            self.emit(kind::UPDATE, Ring::default())?;
+        }
+        Ok(())
+    }
+
+    /// Runs the protocol until `done`. It is an error if the connection ends first.
+    pub fn until(&mut self, done: impl Fn(&Self) -> bool) -> io::Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.attend()?;
+            if done(self) {
+                return Ok(());
+            }
+            if self.ending.is_some() {
+                return Err(ErrorKind::ConnectionReset.into());
+            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            if !self.take_arrival(left)? && self.ending.is_none() {
+                return Err(io::Error::new(
+                    ErrorKind::TimedOut,
+                    format!("{:?}", self.outgoing),
+                ));
+            }
+        }
+    }
+
+    /// Waits for the other side to end the connection, and disconnects.
+    pub fn await_ending(&mut self) -> io::Result<Ending> {
+        self.until(|this| this.ending.is_some())?;
+        self.link.disconnect();
+        Ok(self.ending.ok_or(ErrorKind::NotConnected)?)
+    }
+
+    /// How many bytes may be written now.
+    pub fn credit(&self) -> u64 {
+        let outgoing = &self.outgoing;
+        match outgoing.offer {
+            Some(_) => 0,
+            None => outgoing.consumed + u64::from(outgoing.ring.size) - outgoing.sent,
+        }
+    }
+}
+
+impl Read for Connection {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.until(|this| this.incoming.finished || !this.incoming.unread.is_empty())?;
+        let length = self.incoming.unread.read(buffer)?;
+        self.incoming.consumed += length as u64;
+        self.attend()?;
+        Ok(length)
+    }
+}
+
+impl Write for Connection {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.is_empty() {
+            return Ok(0);
+        }
+        while self.take_arrival(Duration::ZERO)? {}
+        self.until(Self::may_send)?;
+        if self.credit() == 0 && self.outgoing.offer.is_none() {
+            self.hint_starved()?;
+        }
+        self.until(|this| this.may_send() && this.credit() > 0)?;
+
+        let (ring, start) = (self.outgoing.ring, self.outgoing.sent);
+        let to_end = u64::from(ring.size) - start % u64::from(ring.size);
+        let length = bytes
+            .len()
+            .min(wire::MAX_WRITE)
+            .min(self.credit().min(to_end) as usize);
+        self.outgoing.sent += length as u64;
+        let unreported = self.incoming.consumed - self.incoming.reported;
+        let counts = Immediate {
+            sent: self.outgoing.sent,
+            receives: self.incoming.owed.min(Immediate::MOST),
+            units: (unreported / Immediate::UNIT).min(Immediate::MOST.into()),
+        };
+        let immediate = self.immediate.then(|| counts.encode());
+        let request = Request::Write {
+            address: ring.at(start),
+            key: ring.key,
+            immediate,
+        };
+        self.link.post(request, &bytes[..length])?;
+        if self.immediate {
+            self.spend(
+                counts.receives,
+                self.incoming.reported + counts.units * Immediate::UNIT,
+            );
+        } else {
+            self.emit(kind::UPDATE, Ring::default())?;
+        }
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Joins a module endpoint, at this end, to the peer at the other.
+
+use std::fmt;
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr};
+use std::thread;
+
+use rdmafd::{Listener, Options, Stream};
+use rdmafd_harness::{patience, pattern, required, Namespace};
+
+use crate::peer::wire::MIN_RING;
+use crate::peer::{Acceptor, Config, Connection};
+
+/// The peer's usual choices: the least that the protocol allows.
+pub const SMALL: Config = Config {
+    immediate: true,
+    receives: 8,
+    ring: MIN_RING,
+};
+
+/// Runs `body` in the peer's network namespace.
+pub fn at_peer<T>(body: impl FnOnce() -> T) -> T {
+    Namespace::open(required::<String>("PEER_NETNS")).within(body)
+}
+
+pub fn acceptor() -> Acceptor {
+    at_peer(|| Acceptor::bind(required("PEER_ADDR")).unwrap())
+}
+
+fn patient(stream: Stream) -> Stream {
+    stream.set_read_timeout(Some(patience())).unwrap();
+    stream.set_write_timeout(Some(patience())).unwrap();
+    stream
+}
+
+/// One of the module's listeners.
+pub struct Server {
+    pub listener: Listener,
+    pub address: SocketAddr,
+}
+
+impl Server {
+    pub fn new(options: &Options) -> Self {
+        Self::on(required("LOCAL_ADDR"), options)
+    }
+
+    pub fn on(ip: IpAddr, options: &Options) -> Self {
+        let listener = options.bind((ip, 0)).unwrap();
+        Self {
+            address: listener.local_addr().unwrap(),
+            listener,
+        }
+    }
+
+    pub fn accept(&self) -> Stream {
+        patient(self.listener.accept().unwrap().0)
+    }
+
+    pub fn join(&self, config: Config) -> Pair {
+        let peer = at_peer(|| Connection::connect(self.address, config)).unwrap();
+        Pair {
+            module: self.accept(),
+            peer,
+        }
+    }
+
+    /// Asserts that no connection waits, and that a good peer is still served.
+    pub fn assert_unharmed(&self) {
+        assert_eq!(self.listener.status().unwrap().queued, 0);
+        self.join(SMALL).talk();
+    }
+}
+
+/// The two ends of a connection.
+pub struct Pair {
+    pub module: Stream,
+    pub peer: Connection,
+}
+
+impl Pair {
+    /// Moves a little of the pattern each way.
+    pub fn talk(&mut self) {
+        let (up, down) = (self.peer.outgoing.sent, self.peer.incoming.consumed);
+        self.peer.write_all(&pattern::bytes(up..up + 1000)).unwrap();
+        pattern::expect(&self.module, up..up + 1000);
+        self.module
+            .write_all(&pattern::bytes(down..down + 1000))
+            .unwrap();
+        pattern::expect(&mut self.peer, down..down + 1000);
+    }
+}
+
+/// Who connects, and whether the peer offers immediates.
+#[derive(Clone, Copy)]
+pub struct Variant {
+    pub module_connects: bool,
+    pub immediate: bool,
+}
+
+impl Variant {
+    pub fn all() -> [Self; 4] {
+        [0, 1, 2, 3].map(|bits| Self {
+            module_connects: bits & 1 != 0,
+            immediate: bits & 2 == 0,
+        })
+    }
+
+    pub fn join(self) -> Pair {
+        self.join_with(&Options::new(), SMALL)
+    }
+
+    pub fn join_with(self, options: &Options, config: Config) -> Pair {
+        let config = Config {
+            immediate: self.immediate,
+            ..config
+        };
+        if !self.module_connects {
+            return Server::new(options).join(config);
+        }
+        let acceptor = acceptor();
+        let address = acceptor.address;
+        thread::scope(|scope| {
+            let module = scope.spawn(|| patient(options.connect(address).unwrap()));
+            let peer = Connection::accept(acceptor.request().unwrap(), config).unwrap();
+            Pair {
+                module: module.join().unwrap(),
+                peer,
+            }
+        })
+    }
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let role = if self.module_connects {
+            "connects"
+        } else {
+            "listens"
+        };
+        write!(
+            f,
+            "(module {role}, {})",
+            if self.immediate {
+                "immediates"
+            } else {
+                "sends"
+            }
+        )
+    }
+}

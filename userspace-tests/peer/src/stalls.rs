@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A peer that breaks no rule in what it sends, but never takes its next step.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use rdmafd::status::{Failure, Waiting};
+use rdmafd::{Errno, Options, Stream};
+use rdmafd_harness::{errno, eventually, live_endpoints, pattern, Cases};
+
+use crate::handshakes::{failed_connect, knock};
+use crate::peer::wire::{kind, reason, rejection};
+use crate::peer::{half_open, Connection, Ending, Pending, Request};
+use crate::rig::{at_peer, Pair, Server, SMALL};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+pub fn add(cases: &mut Cases) {
+    cases.add(
+        "a peer that never disconnects is dropped",
+        never_disconnects,
+    );
+    cases.add(
+        "an initiator that never sends RING is dropped",
+        silent_initiator,
+    );
+    cases.add("a responder that never replies times out", || {
+        silent_responder(|pending| pending)
+    });
+    cases.add("a responder that never sends RING times out", || {
+        silent_responder(|pending| Connection::reply(pending, SMALL).unwrap());
+    });
+    cases.add(
+        "a peer that never reads gives back-pressure, and is reset at close",
+        never_reads,
+    );
+    cases.add("a peer that never answers a probe times out", never_answers);
+    cases.add("a peer that ignores its permits harms nobody else", floods);
+}
+
+fn silent_initiator() {
+    let server = Server::new(&Options::new());
+    let mut healthy = server.join(SMALL);
+    let started = Instant::now();
+    let mut silent = knock(&server, &SMALL.hello().encode()).unwrap();
+    healthy.talk();
+    server.assert_unharmed();
+
+    silent.await_disconnect().unwrap();
+    assert!(
+        started.elapsed() >= 9 * SECOND,
+        "a handshake is dropped early"
+    );
+    healthy.talk();
+    server.assert_unharmed();
+}
+
+pub fn half_open_flood() {
+    const LIMIT: usize = 256;
+    let server = Server::new(&Options::new());
+    let mut healthy = server.join(SMALL);
+    let hello = SMALL.hello().encode();
+    let (requests, refusals) = at_peer(|| half_open(server.address, &hello, LIMIT + 20)).unwrap();
+    assert_eq!(refusals.len(), 20);
+    assert!(refusals
+        .iter()
+        .all(|private| private.starts_with(&rejection(reason::BUSY))));
+    healthy.talk();
+
+    eventually("the handshakes are dropped", || {
+        knock(&server, &hello).is_ok()
+    });
+    drop(requests);
+    server.assert_unharmed();
+}
+
+fn silent_responder<T>(answer: impl FnOnce(Pending) -> T) {
+    let timeout = 3 * SECOND * rdmafd_harness::required("SLOWDOWN");
+    let status = failed_connect(Options::new().connect_timeout(timeout), answer);
+    assert_eq!(
+        (status.failure, status.error),
+        (Failure::Timeout, Some(Errno(libc::ETIMEDOUT)))
+    );
+}
+
+/// Closes the stream, and waits until the kernel has let go of it.
+fn close_for_good(stream: Stream) {
+    let id = stream.status().unwrap().id;
+    drop(stream);
+    eventually("the connection is gone", || {
+        live_endpoints().iter().all(|status| status.id != id)
+    });
+}
+
+fn never_reads() {
+    const RING: usize = 64 << 10;
+    let server = Server::new(Options::new().linger(SECOND).send_ring(RING));
+    let (
+        mut healthy,
+        Pair {
+            mut module,
+            mut peer,
+        },
+    ) = (server.join(SMALL), server.join(SMALL));
+    module.set_write_timeout(Some(SECOND)).unwrap();
+    let written = module.write(&pattern::bytes(0..1 << 20)).unwrap();
+    peer.until(|peer| peer.incoming.starved).unwrap();
+    assert!(
+        written <= 2 * RING + SMALL.ring as usize,
+        "{written} bytes are buffered"
+    );
+    assert_eq!(module.status().unwrap().send.waiting, Waiting::Credit);
+    healthy.talk();
+
+    close_for_good(module);
+    assert_ne!(peer.await_ending().unwrap(), Ending::Close);
+    healthy.talk();
+}
+
+fn never_disconnects() {
+    let server = Server::new(&Options::new());
+    let Pair { module, mut peer } = server.join(SMALL);
+    close_for_good(module);
+    peer.until(|peer| peer.ending == Some(Ending::Close))
+        .unwrap();
+    peer.link.await_disconnect().unwrap();
+    server.assert_unharmed();
+}
+
+fn never_answers() {
+    let server = Server::new(
+        Options::new()
+            .keepalive(Some(SECOND))
+            .peer_timeout(2 * SECOND),
+    );
+    let mut pair = server.join(SMALL);
+    assert_eq!(errno(pattern::drain(&pair.module, 0).1), libc::ETIMEDOUT);
+    assert_eq!(pair.module.status().unwrap().failure, Failure::Timeout);
+    pair.peer.link.await_disconnect().unwrap();
+}
+
+fn floods() {
+    let server = Server::new(&Options::new());
+    let (mut healthy, mut pair) = (server.join(SMALL), server.join(SMALL));
+    let mut message = pair.peer.control(kind::PING);
+    message.receives = 0;
+    let flood = 0..4 * pair.peer.their_receives;
+    for _ in flood.take_while(|_| {
+        pair.peer
+            .link
+            .post(Request::Send, &message.encode())
+            .unwrap()
+    }) {
+        healthy.talk();
+    }
+    drop(pair.peer);
+    assert!(pattern::drain(&pair.module, 0).1.is_err());
+    healthy.talk();
+}
