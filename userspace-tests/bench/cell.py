@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import smc
 from accounts import Counts
 from hosts import Pair
 from process import Failure, Invalid, Process
@@ -29,15 +30,16 @@ class Run(NamedTuple):
 
 
 def difference(after: Counts, before: Counts) -> Counts:
-    return {name: after[name] - before[name] for name in after}
+    return {name: after[name] - before.get(name, 0) for name in after}
 
 
 def check_transport(layer: str, counts: Counts, payload: float) -> None:
     """Raises Invalid unless the counts show that the layer carried the payload."""
     if layer in OURS and counts["fallbacks"]:
         raise Invalid("rdmafd fell back to TCP; on a slow machine pass --fallback-timeout 20s")
-    if layer == "smc" and counts["smc_fallbacks"]:
-        raise Invalid("SMC-R fell back to TCP")
+    for name in sorted(counts):
+        if layer == "smc" and name.startswith(smc.FALLBACK) and counts[name]:
+            raise Invalid(name)
     if layer != "tcp" and counts["wire_bytes"] < payload:
         raise Invalid(f"the RDMA devices sent {counts['wire_bytes']:.0f} bytes of {payload:.0f}")
     if layer in OURS and counts["sent_bytes"] < payload:

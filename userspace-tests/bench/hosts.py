@@ -17,6 +17,7 @@ from smc import Smc
 
 # What may be asked of a serving host. It builds every command line itself.
 REQUESTS = ("describe", "start", "stop", "traffic", "processor", "memory", "trace", "calls")
+CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
 
 class Host:
@@ -53,6 +54,7 @@ class Host:
             "cpus": os.cpu_count(),
             "cpu": models[0].partition(": ")[2] if models else os.uname().machine,
             "device": "rxe" if software else self.programs.device,
+            "clock": accounts.read(CLOCK_SOURCE).strip(),
             "no_smc": self.no_smc,
         }
 
@@ -88,7 +90,7 @@ class Host:
 
     def traffic(self) -> tuple[Counts, Counts]:
         own = accounts.device(self.programs.device)
-        own["smc_fallbacks"] = self.smc.fallbacks() if self.smc else 0
+        own |= self.smc.fallbacks() if self.smc else {}
         return accounts.rdmafd() | accounts.processor(), own
 
     def processor(self) -> tuple[Counts, Counts]:

@@ -8,6 +8,9 @@ import select
 import subprocess
 import time
 
+# How redis and nginx say why they give up, among much else.
+COMPLAINT = r"(?:Guru Meditation:|\[(?:alert|emerg)\] \S+)([^#\n]*)"
+
 
 class Failure(Exception):
     """A layer could not run a workload."""
@@ -59,6 +62,8 @@ class Process:
         return match
 
     def last_words(self) -> str:
+        if complaint := re.search(COMPLAINT, self.unread):
+            return complaint[1].strip()
         lines = self.unread.strip().splitlines()
         return lines[-1].strip() if lines else ""
 

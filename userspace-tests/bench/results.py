@@ -42,7 +42,7 @@ class Results:
         machine = "under emulation" if "QEMU TCG" in host["cpu"] else f"on {host['cpu']}"
         ends = "both ends in one kernel" if self.data["one_kernel"] else "two hosts"
         text = f"{device} {machine}, {host['cpus']} CPUs, {ends}, Linux {host['kernel']}"
-        text += f"; medians of {settings['rounds']} rounds"
+        text += f"; medians of {settings['rounds']} rounds" if settings["rounds"] > 1 else ""
         if settings["fallback_timeout"]:
             text += f"; fallback timeout {settings['fallback_timeout']}"
         return text

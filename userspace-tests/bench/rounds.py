@@ -85,5 +85,8 @@ def run(pair: Pair, settings: Settings, output: Path) -> tuple[Results, bool]:
             summary = profiler.summary(data)
             data.with_suffix(".profile.txt").write_text(summary)
             print(summary, flush=True)
+    if (clock := pair.local.describe()["clock"]) != pair.descriptions[0]["clock"]:
+        print(f"the clock source became {clock} meanwhile, which skews times", file=sys.stderr)
+        sound = False
     about = {"format": FORMAT, "hosts": pair.descriptions, "one_kernel": pair.one_kernel}
     return Results(about | {"settings": settings._asdict(), "cells": cells}), sound

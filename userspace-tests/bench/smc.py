@@ -12,11 +12,12 @@ NLMSG_ERROR, NLMSG_DONE = 2, 3
 GENL_ID_CTRL, CTRL_CMD_GETFAMILY, CTRL_ATTR_FAMILY_ID, CTRL_ATTR_FAMILY_NAME = 16, 3, 1, 2
 
 GET_LGR_SMCR, GEN_LGR_SMCR, SNDBUF_ALLOC, RMB_ALLOC = 2, 2, 12, 13
-GET_FBACK_STATS, GEN_FBACK_STATS, SRV_CNT, CLNT_CNT = 8, 8, 2, 3
+GET_FBACK_STATS, GEN_FBACK_STATS, RSN_CODE, RSN_CNT = 8, 8, 4, 5
 ADD_UEID, REMOVE_UEID, EID_TABLE_ENTRY = 10, 11, 1
 
 # SMC-Rv2 joins only hosts that share an enterprise ID.
 EID = b"RDMAFD-BENCH".ljust(32) + b"\0"
+FALLBACK = "SMC-R fell back to TCP, for reason "
 
 
 def attribute(kind: int, value: bytes) -> bytes:
@@ -75,10 +76,13 @@ class Smc:
                 answers.append(attributes(data[20:length]))
                 data = data[(length + 3) & ~3 :]
 
-    def fallbacks(self) -> int:
-        """Connections of this network namespace that went to TCP."""
-        answers = self.ask(self.family, GET_FBACK_STATS, NLM_F_DUMP)
-        return sum(total(answer[GEN_FBACK_STATS], SRV_CNT, CLNT_CNT) for answer in answers)
+    def fallbacks(self) -> dict[str, float]:
+        """Connections of this network namespace that went to TCP, by SMC_CLC_DECL_* code."""
+        counts: dict[str, float] = {}
+        for answer in self.ask(self.family, GET_FBACK_STATS, NLM_F_DUMP):
+            name = f"{FALLBACK}{total(answer[GEN_FBACK_STATS], RSN_CODE):#010x}"
+            counts[name] = counts.get(name, 0) + total(answer[GEN_FBACK_STATS], RSN_CNT)
+        return counts
 
     def buffers(self) -> int:
         """Bytes that the host's link groups hold."""

@@ -9,3 +9,7 @@ smc-preload.so.cflags := -shared -fPIC
 
 bench := ./bench.py lab
 bench.deadline := 3600
+
+guest-tests := smoke
+smoke.command := PYTHONPATH=$(top)/userspace-tests/python python3 -m tap .
+smoke.deadline := 600

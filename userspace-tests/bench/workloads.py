@@ -13,6 +13,7 @@ from typing import NamedTuple
 from cell import Cell, Run, difference
 from process import Failure, Invalid, Process
 from programs import OURS
+from results import median
 
 SMALL, LARGE = 64, 65536
 
@@ -20,7 +21,7 @@ SMALL, LARGE = 64, 65536
 def round_trip(cell: Cell, mode: str = "pingpong") -> None:
     if cell.layer == "verbs":
         # The sixth column is the mean of half a round trip.
-        cell.record(value=2 * perftest(cell, "pingpong", SMALL, 1000, lambda us: 1e6 / us)[5])
+        cell.record(value=2 * perftest(cell, "pingpong", SMALL, 300, lambda us: 1e6 / us)[5])
     else:
         cell.record(value=cell.sockbench(mode, SMALL).measure().microseconds)
 
@@ -32,7 +33,7 @@ def small_stream(cell: Cell) -> None:
 def large_stream(cell: Cell) -> None:
     if cell.layer == "verbs":
         # The fourth column is the mean, in MiB/s.
-        row = perftest(cell, "stream", LARGE, 300, lambda megabytes: megabytes * 1e6 / LARGE)
+        row = perftest(cell, "stream", LARGE, 200, lambda megabytes: megabytes * 1e6 / LARGE)
         cell.record(value=row[3] * 2**20 / 1e6)
     else:
         cell.record(value=cell.sockbench("stream", LARGE).measure().rate * LARGE / 1e6)
@@ -41,9 +42,9 @@ def large_stream(cell: Cell) -> None:
 def perftest(
     cell: Cell, mode: str, size: int, iterations: int, rate: Callable[[float], float]
 ) -> list[float]:
-    """Returns perftest's row. It takes a count, so the last round's `rate` sets the length."""
+    """Returns perftest's row. It takes a count, so earlier rounds' `rate` sets the length."""
     if cell.earlier:
-        iterations = min(max(50, int(rate(cell.earlier["value"][-1]) * cell.seconds)), 10**7)
+        iterations = min(max(50, int(rate(median(cell.earlier["value"])) * cell.seconds)), 10**7)
     job = cell.job(mode, size)
     cell.start_server(job, iterations)
     with cell.profiler(), cell.counting() as counts:
