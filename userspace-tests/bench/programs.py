@@ -96,6 +96,6 @@ class Programs:
         if job.program == "nginx":
             (directory / "page").write_bytes(b"x" * job.size)
             (directory / "nginx.conf").write_text(NGINX_CONF.format(**job._asdict()))
-            options = ("-p", directory, "-c", "nginx.conf", "-e", "stderr")
-            return self.on(job.layer, "nginx", *options), "event method"
+            files = ("-p", directory, "-c", "nginx.conf", "-e", "stderr")
+            return self.on(job.layer, "nginx", *files), "event method"
         return self.sockbench("server", job), "ready\n"

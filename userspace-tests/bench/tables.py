@@ -56,7 +56,9 @@ def failures(results: Results) -> str:
         workload, layer = key.split("/")
         for reason in dict.fromkeys(cell["failures"]):
             some = f", in {cell['failures'].count(reason)} of the rounds" if cell["samples"] else ""
-            lines.append(f"- {WORKLOADS[workload].title} fails on {LAYERS[layer]}{some}: `{reason}`")
+            lines.append(
+                f"- {WORKLOADS[workload].title} fails on {LAYERS[layer]}{some}: `{reason}`"
+            )
     return "\n".join(lines)
 
 
