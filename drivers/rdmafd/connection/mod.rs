@@ -181,6 +181,10 @@ impl Connection {
         engine.phase
     }
 
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.engine.lock().failure
+    }
+
     /// Whether it has a peer, in the sense of `getpeername`.
     pub(crate) fn has_peer(&self) -> bool {
         let engine = self.engine.lock();

@@ -62,6 +62,8 @@ struct State {
     /// The adopted socket. It stays until the file is released, since pollers wait on it.
     socket: Option<Socket>,
     settings: Settings,
+    /// Why the last connect or listen failed, and left it idle.
+    setback: Option<Failure>,
     key: Option<Key>,
 }
 
@@ -125,6 +127,7 @@ impl Endpoint {
                 source: None,
                 socket,
                 settings,
+                setback: None,
                 key: None,
             }),
             connection <- new_spinlock!(connection),
@@ -239,6 +242,9 @@ impl Endpoint {
         (status.local, status.peer) = (present(self.local_address()), present(self.peer_address()));
 
         let state = self.lock();
+        if let (Role::Idle, Some(failure)) = (&state.role, state.setback) {
+            failure.describe(&mut status);
+        }
         status.state = match &state.role {
             Role::Idle | Role::Stream { .. } if status.local.port == 0 => uapi::RDMAFD_STATE_IDLE,
             Role::Idle | Role::Stream { .. } => uapi::RDMAFD_STATE_BOUND,

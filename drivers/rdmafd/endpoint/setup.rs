@@ -102,7 +102,10 @@ impl Endpoint {
         });
         match &binding {
             Ok(binding) => state.source = Some(binding.address()),
-            Err(failure) if !state.options.allow_tcp() => return Err((*failure).into()),
+            Err(failure) if !state.options.allow_tcp() => {
+                state.setback = Some(*failure);
+                return Err((*failure).into());
+            }
             Err(_) => {}
         }
         state.role = Role::Listening {
@@ -150,7 +153,10 @@ impl Endpoint {
                 state.role = Role::Tcp(why);
                 Ok(Attempt::Tcp(socket))
             }
-            (Err(why), None) => Err(why.into()),
+            (Err(why), None) => {
+                state.setback = Some(why);
+                Err(why.into())
+            }
         }
     }
 
@@ -204,6 +210,7 @@ impl Endpoint {
                 // As in TCP, reporting the failure makes the endpoint fit to try again.
                 let error = connection.take_error().err().unwrap_or(ECONNABORTED);
                 if current {
+                    state.setback = connection.failure();
                     self.change_role(&mut state, Role::Idle);
                 }
                 Err(error)
