@@ -46,7 +46,8 @@ fn no_module() -> Outcome {
 
 #[test]
 fn no_device() -> Outcome {
-    let links = "ip link add left type veth peer name right; ip address add 198.51.100.1/24 dev left
+    let links =
+        "ip link add left type veth peer name right; ip address add 198.51.100.1/24 dev left
         ip address add 198.51.100.2/24 dev right
         for link in lo left right; do ip link set $link up; done";
     isolate(libc::CLONE_NEWNET, links)?;
