@@ -31,7 +31,7 @@ plain_server() {
 no_server() {
 	port=9
 	refused 'connect*Connection refused'
-	how=hurry refused '*SO_ERROR*Connection refused'
+	how=hurry refused "*connect to $PEER_ADDR:9: TCP*SO_ERROR*Connection refused" --verbose
 }
 
 no_device_on_the_route() {

@@ -11,17 +11,24 @@ inert-32.cflags := -m32
 
 # Emulation is too slow for the default timeout.
 shim := rdmafd run --fallback-timeout 20s
+# TCP takes over at once on loopback, and in mid-connect where a listener refuses RDMA.
+at-once = $(shim) $(out)/$1 --fallback 127.0.0.1
+after-refusal = SERVER_NETNS=$$$$PEER_NETNS $(shim) --allow 198.51.100.1 $(out)/$1 --fallback $$$$PEER_ADDR
+refused-first := sockcheck options readiness
+
 define three-ways
 tcp-$1.command := SERVER_NETNS=$$$$PEER_NETNS $(out)/$1 $$$$PEER_ADDR
 tcp-$1.product := none
 rdma-$1.command := SERVER_NETNS=$$$$PEER_NETNS $(shim) $(out)/$1 --rdma $$$$PEER_ADDR
-fallback-$1.command := $(shim) $(out)/$1 --fallback 127.0.0.1
+fallback-$1.command := $(call $(if $(filter $1,$(refused-first)),after-refusal,at-once),$1)
 $(foreach way,tcp rdma fallback,$(eval $(way)-$1.needs := $1))
 guest-tests += tcp-$1 rdma-$1 fallback-$1
 endef
 $(foreach scenario,$(scenarios),$(eval $(call three-ways,$(scenario))))
 
-guest-tests += command.sh fallback.sh
+guest-tests += command.sh fallback.sh provider.sh
+provider.sh.needs := talk
+siw := provider.sh
 command.sh.needs := talk inert-static inert-32
 fallback.sh.needs := talk
 # It removes a device and the module.

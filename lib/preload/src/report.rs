@@ -18,7 +18,7 @@ use rdmafd_settings::Transport;
 use crate::process::{self, settings};
 use crate::raw::syscall;
 use crate::table::{self, Role};
-use crate::Result;
+use crate::{socket, Result};
 
 extern "C" {
     /// Unlike strerror, this needs no locale and no allocation.
@@ -159,7 +159,10 @@ pub fn pending_connect(fd: RawFd) {
     };
     if State::from_raw(status.state) != State::Connecting {
         table::set(fd, Role::Endpoint);
-        let peer = status.peer.get();
+        let peer = status
+            .peer
+            .get()
+            .or_else(|| socket::destination(endpoint, status.family));
         let transport = peer.map_or(settings().default_transport(), |p| settings().transport(p));
         let error = (status.error != 0).then_some(Errno(status.error as c_int));
         outcome(endpoint, Action::Connect, peer, transport, error);

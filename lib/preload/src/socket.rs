@@ -91,6 +91,23 @@ fn name_of(socket: RawFd) -> Result<SocketAddr> {
     }
 }
 
+/// Where the adopted socket is connecting to. Unlike getpeername, this need not have succeeded.
+pub fn destination(endpoint: Endpoint<'_>, family: u32) -> Option<SocketAddr> {
+    let mut name = [0u8; size_of::<libc::sockaddr_in6>()];
+    let mut length = match Family::from_raw(family as c_int)? {
+        Family::V4 => size_of::<libc::sockaddr_in>(),
+        _ => name.len(),
+    } as socklen_t;
+    let start = name.as_mut_ptr().cast();
+    // SAFETY: `name` has at least `length` bytes.
+    unsafe {
+        endpoint
+            .getsockopt(libc::SOL_SOCKET, libc::SO_PEERNAME, start, &mut length)
+            .ok()?;
+        address::read(start.cast(), length).ok()?
+    }
+}
+
 /// Gives a socket a free port, as listening on it would.
 fn bind_any_port(socket: RawFd, family: Family) -> Result<()> {
     let any: SocketAddr = match family {
