@@ -10,12 +10,15 @@ use crate::{
         wait::WaitQueue,
     },
     ioctl,
-    quota::{Account, Charge, Pages},
+    quota::{Account, Charge, Pages, Resource},
     uapi,
 };
 use core::net::{SocketAddr, SocketAddrV6};
 use kernel::{prelude::*, sync::Arc};
 use zerocopy::FromZeros;
+
+/// An estimate of an endpoint with its file and its inode.
+const ENDPOINT_MEMORY: usize = 2 << 10;
 
 /// The creator of an endpoint, or of the listener that it came from.
 pub(crate) struct Owner {
@@ -56,16 +59,19 @@ pub(crate) struct Identity {
     pub(crate) owner: Arc<Owner>,
     #[pin]
     pub(crate) pollers: WaitQueue,
+    _memory: Charge,
 }
 
 impl Identity {
     pub(crate) fn new(owner: Arc<Owner>, family: u16, adopted: bool) -> Result<Arc<Self>> {
+        let memory = owner.account.charge(Resource::Memory, ENDPOINT_MEMORY)?;
         let identity = pin_init!(Self {
             id: inode::next_number(),
             family,
             adopted,
             owner,
             pollers <- WaitQueue::new(),
+            _memory: memory,
         });
         Arc::pin_init(identity, GFP_KERNEL_ACCOUNT)
     }

@@ -39,6 +39,10 @@ use kernel::{
 /// How long an initiator has to finish a handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// siw overlooks a RING that comes before it has handed the socket to its queue pair, until more
+/// bytes follow. So an initiator on iWARP sends some, first after this long.
+const FIRST_NUDGE: Duration = Duration::from_millis(10);
+
 /// Where a responder's connection goes.
 pub(crate) trait Backlog: Send + Sync {
     /// Called once, with the connection if its handshake succeeded.
@@ -76,6 +80,8 @@ pub(super) struct Lifecycle {
     started: Duration,
     /// When the wait for a silent peer began, or was last extended.
     waiting_since: Duration,
+    /// When to ping a responder that has not answered our RING, and the wait before that.
+    nudge: Option<(Duration, Duration)>,
     dismantled: bool,
 }
 
@@ -87,6 +93,7 @@ impl Lifecycle {
             key: None,
             started: now(),
             waiting_since: now(),
+            nudge: None,
             dismantled: false,
         }
     }
@@ -209,7 +216,7 @@ impl Connection {
         })
     }
 
-    fn step(self: &Arc<Self>, lifecycle: &Lifecycle, next: Next) -> Result<(), Failure> {
+    fn step(self: &Arc<Self>, lifecycle: &mut Lifecycle, next: Next) -> Result<(), Failure> {
         let (id, device) = lifecycle.link.as_ref().ok_or(EINVAL)?;
         let own = own_hello(device);
         match next {
@@ -236,6 +243,9 @@ impl Connection {
             Next::Start(peer) => {
                 driver().reachability.record(self.host()?, true);
                 let peer = peer.map_err(|_| Failure::Protocol)?;
+                lifecycle.nudge = device
+                    .is_iwarp()
+                    .then(|| (now() + FIRST_NUDGE, FIRST_NUDGE));
                 self.with(|engine| {
                     // Our RING makes the peer offer the connection, so TCP must not be tried too.
                     engine.fallback = None;
@@ -284,8 +294,25 @@ impl Connection {
         if open {
             Ok(self.with(|engine| engine.tick()))
         } else {
-            self.handshake_time_left(lifecycle).map(Some)
+            let left = self.handshake_time_left(lifecycle)?;
+            Ok(Some(
+                self.nudge(lifecycle).map_or(left, |wait| wait.min(left)),
+            ))
         }
+    }
+
+    /// Pings if it is time to, and returns the wait until the next time.
+    fn nudge(self: &Arc<Self>, lifecycle: &mut Lifecycle) -> Option<Duration> {
+        let (time, (due, wait)) = (now(), lifecycle.nudge.as_mut()?);
+        if time >= *due {
+            *wait *= 4;
+            *due = time + *wait;
+            self.with(|engine| {
+                engine.session.ping();
+                engine.service();
+            });
+        }
+        Some(*due - time)
     }
 
     fn handshake_time_left(&self, lifecycle: &mut Lifecycle) -> Result<Duration, Failure> {

@@ -51,7 +51,7 @@ use kernel::{
 use lifecycle::{Lifecycle, Mailbox};
 
 /// An estimate of a queue pair, its completion queue and our own structures.
-const QUEUE_MEMORY: usize = 48 << 10;
+const QUEUE_MEMORY: usize = 46 << 10;
 
 /// The ids of the two work items.
 const COMPLETIONS: u64 = 0;

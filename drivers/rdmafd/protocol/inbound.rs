@@ -96,6 +96,10 @@ impl Inbound {
         self.offer = Some(Offer::Unsent(ring));
     }
 
+    pub(super) fn has_unsent_offer(&self) -> bool {
+        matches!(self.offer, Some(Offer::Unsent(_)))
+    }
+
     /// Takes the ring that is to be sent. The first needs no SWITCH.
     pub(super) fn send_offer(&mut self) -> Option<Ring> {
         let Some(Offer::Unsent(ring)) = self.offer else {

@@ -102,8 +102,6 @@ pub struct Session {
     ending: Ending,
     /// `queue.posted()` and `outbound.sent()` after the last signalled write.
     cork: (u64, u64),
-    /// `queue.posted()` after the last registration and its RING.
-    registration: u64,
     /// No data has left since data last arrived.
     answering: bool,
     ping_due: bool,
@@ -123,7 +121,6 @@ impl Session {
             inbound: Inbound::default(),
             ending: Ending::Open,
             cork: (0, 0),
-            registration: 0,
             answering: true,
             ping_due: false,
             answer_due: false,
@@ -298,12 +295,16 @@ impl Session {
             !self.is_corked() || self.outbound.pending() >= BATCH || self.ending != Ending::Open;
 
         while self.can_post() {
-            // A queued registration refers to its region, which the peer's next SWITCH would free.
-            let registered = self.queue.completed() >= self.registration;
-            if let Some(ring) = registered.then(|| self.inbound.send_offer()).flatten() {
+            if self.inbound.has_unsent_offer() && self.queue.outstanding() > 0 {
+                // A registration waits for an empty queue. rxe fails if it has to send again what
+                // came before one, and the next SWITCH frees the region that the last one names.
+                if !self.queue.has_unsignalled() {
+                    break;
+                }
+                self.post_control(transport, Kind::Update, true)?;
+            } else if let Some(ring) = self.inbound.send_offer() {
                 transport.register(self.queue.post(self.outbound.sent(), false))?;
-                self.post_control(transport, Kind::Ring(ring), true)?;
-                self.registration = self.queue.posted();
+                self.post_control(transport, Kind::Ring(ring), false)?;
             } else if !self.inbound.has_ring() {
                 break;
             } else if self.ending == Ending::ResetDue {
