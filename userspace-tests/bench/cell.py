@@ -109,8 +109,8 @@ class Cell:
         self.pair.local.process = Process(name, command)
         return self.pair.local.process
 
-    def sockbench(self, mode: str, size: int) -> "Sockbench":
-        return Sockbench(self, self.job(mode, size))
+    def sockbench(self, mode: str, size: int, *variables: str) -> "Sockbench":
+        return Sockbench(self, self.job(mode, size), variables)
 
     @contextlib.contextmanager
     def counting(self, request: str = "traffic") -> Iterator[Counts]:
@@ -159,10 +159,13 @@ class Cell:
 class Sockbench:
     """A client of sockbench, connected to its server."""
 
-    def __init__(self, cell: Cell, job: Job) -> None:
+    def __init__(self, cell: Cell, job: Job, variables: tuple[str, ...]) -> None:
         self.cell = cell
         self.job = job
-        self.client = cell.start_client("the client", cell.programs.sockbench("client", job))
+        command = cell.programs.sockbench("client", job)
+        if variables:
+            command = ["env", *variables, *command]
+        self.client = cell.start_client("the client", command)
         cell.start_server(job)
         self.do("open", 1)
 

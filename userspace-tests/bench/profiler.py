@@ -45,7 +45,7 @@ def summary(data: Path) -> str:
         if report.returncode:
             raise Failure(f"perf report: {report.stderr.strip()}")
         rows = [line.split() for line in report.stdout.splitlines() if line.strip()][:count]
-        parts.append("".join(f"{row[0]:>7} {row[1]:22} {' '.join(row[2:])}\n" for row in rows))
+        parts.append("".join(f"{row[0]:>7} {row[1]:22} {' '.join(row[2:4])}\n" for row in rows))
     # perf cannot read Rust's symbols.
     names = subprocess.run(
         ["c++filt", "--no-verbose"], input="\n".join(parts), capture_output=True, text=True

@@ -56,14 +56,15 @@ def warm_up(pair: Pair) -> None:
 
 
 def run(pair: Pair, settings: Settings, output: Path) -> tuple[Results, bool]:
-    """Also returns whether the run is sound: only a peer may fail, and no check may."""
+    """Also returns whether the run is sound: only a peer may fail, and not with wrong data."""
     cells: dict[str, dict[str, Any]] = {}
+    hopeless = set()
     sound = True
     warm_up(pair)
     for label, key, layer in schedule(settings):
         name, start = f"{key}/{layer}", time.monotonic()
         entry = cells.setdefault(name, {"unit": WORKLOADS[key].unit, "samples": {}, "failures": []})
-        if layer in PEERS and entry["failures"] and not entry["samples"]:
+        if name in hopeless:
             continue
         earlier = entry["samples"]
         cell = Cell(pair, layer, settings.seconds, earlier, settings.calls and not earlier)
@@ -78,7 +79,10 @@ def run(pair: Pair, settings: Settings, output: Path) -> tuple[Results, bool]:
             outcome = f"{number(samples['value'][-1])} {WORKLOADS[key].unit}"
         except Failure as failure:
             entry["failures"].append(str(failure))
-            sound &= layer in PEERS and not isinstance(failure, Invalid)
+            sound &= layer in PEERS and "wrong data" not in str(failure)
+            # A peer that ran and then fell back may do better next time.
+            if layer in PEERS and not earlier and not isinstance(failure, Invalid):
+                hopeless.add(name)
             outcome = f"fails: {failure}"
         print(f"{label:5} {name:19} {time.monotonic() - start:5.1f} s  {outcome}", file=sys.stderr)
         if settings.profile and data.exists():

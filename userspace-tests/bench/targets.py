@@ -76,6 +76,8 @@ def targets(results: Results) -> list[Target]:
     add("migration", "its cost ÷ a round trip", within("migration", "value", "before"), "<", 1)
     add("migration", "round trip after ÷ before", within("migration", "after", "before"), "≤", 1.1)
     add("idle", "KiB at each end", median("idle/shim"), "≤", 128)
+    each = median("crowd/shim", "bytes_1000") / 2000 / 1024
+    add("crowd", "KiB at each idle end", each, "≤", 128)
     add("crowd", "rate ÷ that of 10 alone", within("crowd", "value", "alone"), "≥", 0.9)
     cpu = median("crowd/shim", "cpu_crowded") - median("crowd/shim", "cpu_alone")
     add("crowd", "% of a CPU that the idle ones add", cpu, "<", 1)

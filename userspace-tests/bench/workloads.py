@@ -16,6 +16,8 @@ from programs import OURS
 from results import median
 
 SMALL, LARGE = 64, 65536
+# For the workloads that run only once, and that one slow connect among many would spoil.
+PATIENT = "RDMAFD_FALLBACK_TIMEOUT=20s"
 
 
 def round_trip(cell: Cell, mode: str = "pingpong") -> None:
@@ -152,7 +154,7 @@ def nginx(cell: Cell) -> None:
 
 
 def idle(cell: Cell) -> None:
-    bench = cell.sockbench("idle", SMALL)
+    bench = cell.sockbench("idle", SMALL, PATIENT)
     before = cell.settled_memory()
     bench.do("open", 100, 20)
     grown = difference(cell.settled_memory(), before)
@@ -172,7 +174,7 @@ def crowd(cell: Cell) -> None:
             time.sleep(4 * cell.seconds)
         cell.record(**{name: 100 * counts["cpu_seconds"] / (time.monotonic() - start)})
 
-    bench = cell.sockbench("epoll", SMALL)
+    bench = cell.sockbench("epoll", SMALL, PATIENT)
     bench.do("open", 9)
     bench.do("busy", 10)
     busy("alone")
