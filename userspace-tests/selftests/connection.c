@@ -88,7 +88,7 @@ TEST_F(connection, calls_in_the_wrong_state)
 
 	ASSERT_ERRNO(0, ep_connect(self->client, self->address));
 	EXPECT_ERRNO(EISCONN, ep_connect(self->client, self->address));
-	EXPECT_ERRNO(EINVAL, ep_bind(self->client, peer_address(variant->family)));
+	EXPECT_ERRNO(EINVAL, ep_bind(self->client, source_address(variant->family)));
 	EXPECT_ERRNO(EINVAL, ep_listen(self->client, 1));
 	EXPECT_ERRNO(EINVAL, ep_accept(self->client, 0, NULL));
 	EXPECT_ERRNO(EINVAL, ep_shutdown(self->client, 3));
@@ -132,7 +132,7 @@ TEST_F(connection, bind_then_connect)
 {
 	struct rdmafd_address bound, from;
 
-	ASSERT_ERRNO(0, ep_bind(self->client, peer_address(variant->family)));
+	ASSERT_ERRNO(0, ep_bind(self->client, source_address(variant->family)));
 	bound = ep_local(self->client);
 	ASSERT_ERRNO(0, ep_connect(self->client, self->address));
 	TRY(ep_accept(self->listener, 0, &from));

@@ -3,7 +3,7 @@
 
 # These need uapi/rdmafd.h alone.
 raw := connection addresses options network file uring lease rules migration rings bad_input \
-	token buffer isolation limits container parameters fuzz stress compat
+	token buffer isolation limits container parameters fuzz stress compat wrap
 # These take the fast path through librdmafd.
 linked := stream closing readiness library interleave fork handover
 
@@ -13,11 +13,12 @@ guest-tests := $(c-programs)
 product := none
 deadline := 400
 
-quick := file lease rules migration bad_input token buffer isolation fuzz stress \
-	closing interleave
-siw := $(filter-out network container parameters,$(guest-tests))
+quick := file rules migration bad_input token buffer isolation fuzz stress \
+	interleave
+siw := $(filter-out network container parameters wrap,$(guest-tests))
 alone := parameters
 soak := rules token fuzz stress closing readiness library interleave fork handover
+soak-only := wrap
 
 # The harness is the one in the source of the lab's kernel.
 CPPFLAGS += -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
