@@ -36,12 +36,14 @@ TEST_F(sharing, dual_stack)
 {
 	int listener = TRY(listen_with(variant->transport, parse_address("::"), RDMAFD_OPT_V6ONLY, 0));
 	__be16 port = ep_local(listener).port;
-	struct pair old = pair_accept(listener, TRY(reach(variant->transport, AF_INET, port)));
-	struct pair new = pair_accept(listener, TRY(reach(variant->transport, AF_INET6, port)));
+	struct pair old, new = pair_accept(listener, TRY(reach(variant->transport, AF_INET6, port)));
 	struct rdmafd_address peer;
 
-	converse(&old);
 	converse(&new);
+	if (variant->transport == RDMA && !strcmp(setting("PROVIDER"), "siw"))
+		SKIP(return, "an IPv6 listener on siw takes no IPv4 client");
+	old = pair_accept(listener, TRY(reach(variant->transport, AF_INET, port)));
+	converse(&old);
 	TRY(ep_peer(old.near.fd, &peer));
 	EXPECT_STREQ(address_text(mapped(ep_local(old.far.fd))), address_text(peer));
 	EXPECT_STREQ(address_text(mapped(with_port(local_address(AF_INET), port))),
