@@ -58,7 +58,15 @@ lint_spdx() {
 lint_rustfmt() { run_rustfmt --check; }
 lint_shellcheck() { shell_sources | xargs shellcheck --external-sources --source-path=SCRIPTDIR; }
 lint_ruff() { python_tool ruff check -q . && python_tool ruff format -q --diff .; }
-lint_mypy() { python_tool mypy --strict --no-error-summary --cache-dir "$BUILD/mypy" "$LAB"; }
+lint_mypy() {
+	local name files status=0
+	for name in lab bench; do
+		mapfile -t files < <(sources "userspace-tests/$name/*.py" ':!*/test_*.py')
+		python_tool mypy --strict --no-error-summary --cache-dir "$BUILD/mypy-$name" "${files[@]}" ||
+			status=1
+	done
+	return "$status"
+}
 lint_mandoc() { sources '*/man/*.[1-8]' | xargs -r mandoc -Tlint -Wwarning; }
 lint_generated() { each_suite lint; }
 lint_clippy() { cargo clippy -q --release --locked --workspace --all-targets --all-features -- -D warnings; }
