@@ -68,7 +68,7 @@ def select(soak: bool) -> tuple[list[Test], dict[str, str]]:
             return True
         if "on-request" in test.groups or (settings.flag("QUICK") and "quick" not in test.groups):
             return False
-        if settings.provider() == "siw" and not patterns and "siw" not in test.groups:
+        if settings.provider() == "siw" and "siw" not in test.groups:
             return False
         if soak:
             return bool(test.groups & {"soak", "soak-only"})
