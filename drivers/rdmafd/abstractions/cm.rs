@@ -24,8 +24,8 @@ const RESOLVE_TIMEOUT_MS: c_ulong = 5000;
 /// What happened to an id.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum EventKind {
-    AddressResolved,
-    RouteResolved,
+    /// The address and the route are known.
+    Resolved,
     Established,
     /// The address or the route could not be resolved.
     NoRoute,
@@ -101,8 +101,14 @@ unsafe extern "C" fn handle<H: Handler>(
             // An error tells rdma_cm to destroy an id that nobody took.
             return request.id.map_or(0, |_| ECONNREFUSED.to_errno());
         }
-        c::RDMA_CM_EVENT_ADDR_RESOLVED => EventKind::AddressResolved,
-        c::RDMA_CM_EVENT_ROUTE_RESOLVED => EventKind::RouteResolved,
+        // SAFETY: The id is valid, and a handler may take this next step.
+        c::RDMA_CM_EVENT_ADDR_RESOLVED => {
+            match unsafe { c::rdma_resolve_route(id, RESOLVE_TIMEOUT_MS) } {
+                0 => return 0,
+                _ => EventKind::NoRoute,
+            }
+        }
+        c::RDMA_CM_EVENT_ROUTE_RESOLVED => EventKind::Resolved,
         c::RDMA_CM_EVENT_ESTABLISHED => EventKind::Established,
         c::RDMA_CM_EVENT_ADDR_ERROR | c::RDMA_CM_EVENT_ROUTE_ERROR => EventKind::NoRoute,
         c::RDMA_CM_EVENT_CONNECT_ERROR => EventKind::ConnectError,
@@ -154,7 +160,7 @@ impl Id {
         to_result(unsafe { c::rdma_set_afonly(self.as_raw(), only.into()) })
     }
 
-    /// Sets the type of service. Before `resolve_route` or `listen`.
+    /// Sets the type of service. Before `resolve` or `listen`.
     pub(crate) fn set_traffic_class(&self, class: u8) {
         // SAFETY: The id is alive.
         unsafe { c::rdma_set_service_type(self.as_raw(), class.into()) };
@@ -186,8 +192,8 @@ impl Id {
         to_result(unsafe { c::rdma_listen(self.as_raw(), backlog.try_into()?) })
     }
 
-    /// Starts resolving the peer's address from the bound one.
-    pub(crate) fn resolve_address(&self, peer: SocketAddr) -> Result {
+    /// Starts resolving the peer's address, and then the route to it, from the bound one.
+    pub(crate) fn resolve(&self, peer: SocketAddr) -> Result {
         let mut peer = RawAddress::from(peer);
         // SAFETY: The id is alive, and the address is of its family's length.
         to_result(unsafe {
@@ -198,11 +204,6 @@ impl Id {
                 RESOLVE_TIMEOUT_MS,
             )
         })
-    }
-
-    pub(crate) fn resolve_route(&self) -> Result {
-        // SAFETY: The id is alive.
-        to_result(unsafe { c::rdma_resolve_route(self.as_raw(), RESOLVE_TIMEOUT_MS) })
     }
 
     fn parameters(data: &[u8]) -> Result<c::rdma_conn_param> {

@@ -20,8 +20,9 @@ use kernel::{
     sync::{Arc, ArcBorrow},
 };
 
-/// The depth of the send queue, and of the receive queue.
-pub(crate) const DEPTH: u16 = 32;
+/// The depth of the send queue, and of the receive queue. Devices round it up to a power of two,
+/// some after adding one.
+pub(crate) const DEPTH: u16 = 31;
 /// The size of a message's buffer.
 pub(crate) const MESSAGE_SIZE: usize = 64;
 /// The most segments that one write gathers, on a device that takes as many.
@@ -453,7 +454,7 @@ impl QueuePair {
         for entry in batch.iter().take(count as usize).map(MaybeUninit::as_ptr) {
             // SAFETY: A device always sets these two fields.
             let (id, status) = unsafe { ((*entry).__bindgen_anon_1.wr_id, (*entry).status) };
-            let slot = (id % u64::from(DEPTH)) as usize;
+            let slot = (id & !RECEIVE) as usize;
             let mut message = [0; MESSAGE_SIZE];
             let completion = if status != c::IB_WC_SUCCESS && id & RECEIVE == 0 {
                 Completion::SendFailed(Status(status))

@@ -308,7 +308,6 @@ impl Engine {
             Event::Ready => {
                 self.phase = Phase::Open;
                 self.due.everyone = true;
-                self.due.lifecycle = true;
             }
             Event::Switched => self.switch_receive_ring(),
             Event::Fin => {
@@ -366,7 +365,7 @@ impl Engine {
             self.side(Direction::Send).progress_at = now();
         }
         self.session.write(length);
-        self.due.lifecycle |= self.timers.wrote();
+        self.due.lifecycle |= self.timers.hasten();
     }
 
     /// Takes bytes out of the receive ring.
@@ -415,7 +414,7 @@ impl Engine {
         self.detach(|_| true);
         self.buffers = Buffers::default();
         self.fallback = None;
-        self.due.lifecycle = true;
+        self.due.lifecycle |= self.stopped || self.timers.hasten();
         if !self.is_open() {
             self.stop();
         } else if abort {

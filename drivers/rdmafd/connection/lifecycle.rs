@@ -2,12 +2,12 @@
 
 //! Sets a connection up and tears it down, in one work item.
 //!
-//! rdma_cm's handler only leaves a note in the mailbox. Every call that may sleep for long, or that
-//! must not be made from a handler, is made here, so neither `close` nor the removal of a device
-//! ever waits for an application.
+//! Every call that may sleep for long, or that rdma_cm's handler must not make, is made there, on a
+//! note in the mailbox. So neither `close` nor the removal of a device waits for an application.
 
 use super::{
-    engine::{Custody, Phase},
+    engine::{Custody, Engine, Phase},
+    timers::CONFIRM_AFTER,
     Connection, LIFECYCLE,
 };
 use crate::{
@@ -52,12 +52,11 @@ pub(crate) trait Backlog: Send + Sync {
 /// The next step of a handshake. There is one at a time, since each follows from the last.
 #[derive(Clone, Copy)]
 enum Next {
-    ResolveRoute,
     Request,
     /// Answer this request.
     Accept(Hello),
-    /// The peer has answered thus.
-    Start(Result<Hello, Refusal>),
+    /// Our RING has been sent over iWARP.
+    Nudge,
 }
 
 /// What rdma_cm's handler has left for the worker.
@@ -99,10 +98,10 @@ impl Lifecycle {
     }
 }
 
-fn own_hello(device: &Device) -> Hello {
+fn own_hello(iwarp: bool) -> Hello {
     Hello {
         receives: DEPTH,
-        immediate: !device.is_iwarp(),
+        immediate: !iwarp,
     }
 }
 
@@ -154,12 +153,15 @@ impl Connection {
         let mut engine = this.engine.lock();
         (engine.cgroup_charge, engine.fallback) = (Some(charge), fallback);
         drop(engine);
-        if let Err(error) = id.resolve_address(peer) {
+        if let Err(error) = id.resolve(peer) {
             this.with(|engine| engine.fail(error.into()));
         }
         lifecycle.link = Some((id, device));
         lifecycle.key = Some(driver().registry.insert(room, net.id(), this.clone()));
-        let soonest = options.fallback_timeout.min(options.connect_timeout);
+        let soonest = options
+            .fallback_timeout
+            .min(options.connect_timeout)
+            .min(CONFIRM_AFTER);
         driver()
             .housekeeping
             .run_after::<_, LIFECYCLE>(this.clone(), soonest);
@@ -218,9 +220,8 @@ impl Connection {
 
     fn step(self: &Arc<Self>, lifecycle: &mut Lifecycle, next: Next) -> Result<(), Failure> {
         let (id, device) = lifecycle.link.as_ref().ok_or(EINVAL)?;
-        let own = own_hello(device);
+        let own = own_hello(device.is_iwarp());
         match next {
-            Next::ResolveRoute => id.resolve_route()?,
             Next::Request => {
                 self.create_queue_pair(id, device)?;
                 id.connect(&own.encode())?;
@@ -238,21 +239,7 @@ impl Connection {
                     engine.run(self, true);
                 });
             }
-            // A responder starts when it accepts, and learns nothing from this event.
-            Next::Start(_) if lifecycle.backlog.is_some() || self.engine.lock().is_open() => {}
-            Next::Start(peer) => {
-                driver().reachability.record(self.host()?, true);
-                let peer = peer.map_err(|_| Failure::Protocol)?;
-                lifecycle.nudge = device
-                    .is_iwarp()
-                    .then(|| (now() + FIRST_NUDGE, FIRST_NUDGE));
-                self.with(|engine| {
-                    // Our RING makes the peer offer the connection, so TCP must not be tried too.
-                    engine.fallback = None;
-                    engine.session.start(own, peer);
-                    engine.offer_receive_ring().map(|()| engine.run(self, true))
-                })?;
-            }
+            Next::Nudge => lifecycle.nudge = Some((now() + FIRST_NUDGE, FIRST_NUDGE)),
         }
         Ok(())
     }
@@ -274,16 +261,10 @@ impl Connection {
             if mail.end.is_some() {
                 engine.run(self, false);
             }
-            engine.service();
             (engine.is_open(), engine.stopped)
         });
-        if let Some(backlog) = lifecycle.backlog.take_if(|_| open) {
-            if let Some((id, _)) = &lifecycle.link {
-                id.confirm_established();
-            }
-            backlog.handshake_ended(Some(self.clone()));
-            // Our RING comes last, so that when connect returns, accept will not block.
-            self.with(|engine| engine.offer_receive_ring())?;
+        if mail.end.is_some() {
+            self.admit(lifecycle);
         }
         if let Some(failure) = mail.end.or(mail.unreachable.filter(|_| !open)) {
             return Err(failure);
@@ -291,18 +272,66 @@ impl Connection {
         if let Some(next) = mail.next.filter(|_| !stopped) {
             self.step(lifecycle, next)?;
         }
-        if open {
-            Ok(self.with(|engine| engine.tick()))
-        } else {
-            let left = self.handshake_time_left(lifecycle)?;
-            Ok(Some(
-                self.nudge(lifecycle).map_or(left, |wait| wait.min(left)),
-            ))
+        self.admit(lifecycle);
+        let wait = self.with(|engine| {
+            if engine.is_open() {
+                Ok(engine.tick())
+            } else {
+                self.watch_handshake(engine, lifecycle).map(Some)
+            }
+        })?;
+        Ok([wait, self.nudge(lifecycle)].into_iter().flatten().min())
+    }
+
+    /// Hands a responder's connection to its backlog, if the initiator's RING has come.
+    fn admit(self: &Arc<Self>, lifecycle: &mut Lifecycle) {
+        let Some(backlog) = lifecycle
+            .backlog
+            .take_if(|_| matches!(self.phase(), Phase::Open))
+        else {
+            return;
+        };
+        if let Some((id, _)) = &lifecycle.link {
+            id.confirm_established();
         }
+        backlog.handshake_ended(Some(self.clone()));
+        // Our RING comes last, so that when connect returns, accept will not block.
+        self.with(|engine| engine.offer_first_ring(self));
+    }
+
+    /// As [`Self::admit`], from the worker that has reaped that RING.
+    pub(super) fn admit_now(self: &Arc<Self>) {
+        match self.lifecycle.try_lock() {
+            Some(mut lifecycle) => self.admit(&mut lifecycle),
+            None => self.run_lifecycle(),
+        }
+    }
+
+    /// Starts an initiator on the responder's reply, and returns whether it is on iWARP.
+    fn start(self: &Arc<Self>, reply: &[u8]) -> bool {
+        if let Ok(host) = self.host() {
+            driver().reachability.record(host, true);
+        }
+        self.with(|engine| {
+            match Hello::parse(reply) {
+                _ if engine.stopped => {}
+                Ok(peer) => {
+                    // Our RING makes the peer offer the connection, so TCP must not be tried too.
+                    engine.fallback = None;
+                    engine.session.start(own_hello(engine.iwarp), peer);
+                    engine.offer_first_ring(self);
+                }
+                Err(_) => engine.fail(Failure::Protocol),
+            }
+            engine.iwarp
+        })
     }
 
     /// Pings if it is time to, and returns the wait until the next time.
     fn nudge(self: &Arc<Self>, lifecycle: &mut Lifecycle) -> Option<Duration> {
+        lifecycle
+            .nudge
+            .take_if(|_| !matches!(self.phase(), Phase::Connecting));
         let (time, (due, wait)) = (now(), lifecycle.nudge.as_mut()?);
         if time >= *due {
             *wait *= 4;
@@ -315,11 +344,9 @@ impl Connection {
         Some(*due - time)
     }
 
-    fn handshake_time_left(&self, lifecycle: &mut Lifecycle) -> Result<Duration, Failure> {
-        let (options, may_fall_back) = {
-            let engine = self.engine.lock();
-            (engine.options, engine.fallback.is_some())
-        };
+    /// Fails a handshake whose time is up, and returns how long to wait before looking again.
+    fn watch_handshake(&self, engine: &mut Engine, lifecycle: &mut Lifecycle) -> Result<Duration> {
+        let (options, may_fall_back) = (engine.options, engine.fallback.is_some());
         let time = now();
         let mut deadline = lifecycle.started
             + lifecycle
@@ -338,10 +365,11 @@ impl Connection {
             }
             deadline = deadline.min(lifecycle.waiting_since + options.fallback_timeout);
         }
-        deadline
-            .checked_sub(time)
-            .filter(|left| !left.is_zero())
-            .ok_or(Failure::Timeout)
+        if time >= deadline {
+            engine.fail(Failure::Timeout);
+        }
+        // This soon at the latest, so that a connection needs no new timer when it opens.
+        Ok(deadline.saturating_sub(time).min(CONFIRM_AFTER))
     }
 
     fn dismantle(self: &Arc<Self>, lifecycle: &mut Lifecycle) {
@@ -452,11 +480,17 @@ impl WorkItem<LIFECYCLE> for Connection {
 
 impl cm::Handler for Connection {
     fn event(this: ArcBorrow<'_, Self>, event: cm::Event, data: &[u8]) {
+        let this = Arc::from(this);
+        // A responder starts when it accepts, and learns nothing from being established.
+        if event.kind == EventKind::Established
+            && !(this.role == Role::Initiator && this.start(data))
+        {
+            return;
+        }
         let mut mailbox = this.mailbox.lock();
         match event.kind {
-            EventKind::AddressResolved => mailbox.next = Some(Next::ResolveRoute),
-            EventKind::RouteResolved => mailbox.next = Some(Next::Request),
-            EventKind::Established => mailbox.next = Some(Next::Start(Hello::parse(data))),
+            EventKind::Resolved => mailbox.next = Some(Next::Request),
+            EventKind::Established => mailbox.next = Some(Next::Nudge),
             EventKind::Unreachable => mailbox.unreachable = Some(Failure::Cm(event)),
             EventKind::AddressChange => return,
             _ => {
@@ -468,6 +502,6 @@ impl cm::Handler for Connection {
             }
         }
         drop(mailbox);
-        Arc::from(this).run_lifecycle();
+        this.run_lifecycle();
     }
 }

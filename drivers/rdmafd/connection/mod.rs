@@ -60,6 +60,7 @@ const LIFECYCLE: u64 = 1;
 #[pin_data]
 pub(crate) struct Connection {
     identity: Arc<Identity>,
+    role: Role,
     /// Both are canonical.
     addresses: SetOnce<(SocketAddr, SocketAddr)>,
     /// The handshake has succeeded. It saves I/O a look at the engine's phase.
@@ -111,6 +112,7 @@ impl Connection {
         let engine = Engine::new(owner.clone(), options, role)?;
         let connection = pin_init!(Self {
             identity,
+            role,
             addresses: SetOnce::new(),
             opened: AtomicFlag::new(false),
             engine <- new_mutex!(engine),
@@ -307,6 +309,13 @@ impl WorkItem<COMPLETIONS> for Connection {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        this.with(|engine| engine.run(&this, true));
+        let opened = this.with(|engine| {
+            let was_open = engine.is_open();
+            engine.run(&this, true);
+            engine.is_open() && !was_open
+        });
+        if opened && this.role == Role::Responder {
+            this.admit_now();
+        }
     }
 }

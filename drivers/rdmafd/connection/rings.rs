@@ -3,7 +3,7 @@
 //! How much a connection buffers. Both directions start small, grow with traffic, and shrink again
 //! when it stops.
 
-use super::{engine::Engine, spans::Mapped};
+use super::{engine::Engine, spans::Mapped, Connection};
 use crate::{
     abstractions::{
         dma::{self, DmaPages},
@@ -200,7 +200,7 @@ impl Engine {
             .max(self.send_buffer.size() * GROWTH)
             .min(most)
             .next_power_of_two();
-        self.due.lifecycle = true;
+        self.due.lifecycle |= self.timers.hasten();
         match self.owner.account.charge_growth(size) {
             Ok(charge) => self.send_buffer.charge = charge,
             Err(_) => self.send_buffer.denied = true,
@@ -217,14 +217,21 @@ impl Engine {
             .region(pages, salt[0])
     }
 
-    /// Registers the first ring, which the peer is told of by [`Self::offer_receive_ring`].
+    /// Registers the first ring, which the peer is told of by [`Self::offer_first_ring`].
     pub(super) fn register_receive_ring(&mut self) -> Result {
         self.receive_ring.region = Some(self.register(self.receive_ring.pages.clone())?);
         Ok(())
     }
 
+    pub(super) fn offer_first_ring(&mut self, connection: &Connection) {
+        match self.offer_receive_ring() {
+            Ok(()) => self.run(connection, true),
+            Err(error) => self.fail(error.into()),
+        }
+    }
+
     /// Offers the ring last registered.
-    pub(super) fn offer_receive_ring(&mut self) -> Result {
+    fn offer_receive_ring(&mut self) -> Result {
         let region = self.receive_ring.newest_region().ok_or(EPIPE)?;
         let size = region.memory().pages().size().try_into()?;
         self.session
@@ -255,7 +262,7 @@ impl Engine {
                 size * 2
             };
             self.receive_ring.denied = self.replace_receive_ring(larger).is_err();
-            self.due.lifecycle = true;
+            self.due.lifecycle |= self.timers.hasten();
         }
     }
 

@@ -11,7 +11,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a direction is idle before it gives its memory back.
 const SHRINK_AFTER: Duration = Duration::from_secs(2);
 /// How long a lone write may go unconfirmed before a completion is asked for.
-const CONFIRM_AFTER: Duration = Duration::from_millis(500);
+pub(super) const CONFIRM_AFTER: Duration = Duration::from_millis(500);
 /// How long the peer has to acknowledge a CLOSE or a RESET by disconnecting.
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a tiny timeout from making the timer a busy loop.
@@ -37,8 +37,8 @@ impl Timers {
         }
     }
 
-    /// Bytes have been written. Returns whether the next tick may be too late for them.
-    pub(super) fn wrote(&mut self) -> bool {
+    /// Asks for a tick within [`CONFIRM_AFTER`], and returns true if none is coming by then.
+    pub(super) fn hasten(&mut self) -> bool {
         !core::mem::replace(&mut self.confirming, true)
     }
 
