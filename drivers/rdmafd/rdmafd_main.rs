@@ -68,8 +68,11 @@ module! {
 struct Driver {
     /// Runs the engines of connections that no thread is waiting on.
     completions: WorkQueue,
-    /// Sets connections up, tears them down, and keeps their time.
+    /// Sets connections up, and keeps their time.
     housekeeping: WorkQueue,
+    /// Destroys queue pairs, a few at a time. A process that exits may leave thousands, and rxe
+    /// spins while it destroys one: with a worker for each, what they wait for would never run.
+    teardown: WorkQueue,
     #[pin]
     accounts: quota::Accounts,
     #[pin]
@@ -99,6 +102,7 @@ impl kernel::Module for Rdmafd {
             try_pin_init!(Driver {
                 completions: WorkQueue::urgent(c"rdmafd_completions")?,
                 housekeeping: WorkQueue::unbound(c"rdmafd")?,
+                teardown: WorkQueue::limited(c"rdmafd_teardown", 8)?,
                 accounts <- quota::Accounts::new(),
                 ports <- port::Ports::new(),
                 reachability <- reachability::Reachability::new()?,
@@ -121,5 +125,6 @@ impl Drop for Rdmafd {
     fn drop(&mut self) {
         self.driver.completions.drain();
         self.driver.housekeeping.drain();
+        self.driver.teardown.drain();
     }
 }

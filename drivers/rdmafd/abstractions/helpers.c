@@ -76,9 +76,9 @@ struct mem_cgroup *rdmafd_set_active_memcg(struct mem_cgroup *memcg)
 void rdmafd_init_waitqueue_head(wait_queue_head_t *head) { init_waitqueue_head(head); }
 bool rdmafd_wq_has_sleeper(wait_queue_head_t *head) { return wq_has_sleeper(head); }
 
-struct workqueue_struct *rdmafd_alloc_workqueue(const char *name, unsigned int flags)
+struct workqueue_struct *rdmafd_alloc_workqueue(const char *name, unsigned int flags, int limit)
 {
-	return alloc_workqueue("%s", flags, 0, name);
+	return alloc_workqueue("%s", flags, limit, name);
 }
 
 /* Memory */

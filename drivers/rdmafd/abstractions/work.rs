@@ -7,7 +7,8 @@ use core::{ptr::NonNull, time::Duration};
 use kernel::{
     container_of,
     prelude::*,
-    workqueue::{Queue, RawDelayedWorkItem, RawWorkItem},
+    sync::Arc,
+    workqueue::{HasDelayedWork, Queue, RawDelayedWorkItem, RawWorkItem, Work, WorkItem},
 };
 
 /// A work queue.
@@ -25,17 +26,22 @@ unsafe impl Sync for WorkQueue {}
 impl WorkQueue {
     /// For short work, which runs ahead of ordinary tasks on the CPU that queued it.
     pub(crate) fn urgent(name: &CStr) -> Result<Self> {
-        Self::new(name, c::C_WQ_PERCPU | c::C_WQ_HIGHPRI)
+        Self::new(name, c::C_WQ_PERCPU | c::C_WQ_HIGHPRI, 0)
     }
 
     /// For work that may sleep for long.
     pub(crate) fn unbound(name: &CStr) -> Result<Self> {
-        Self::new(name, c::C_WQ_UNBOUND)
+        Self::new(name, c::C_WQ_UNBOUND, 0)
     }
 
-    fn new(name: &CStr, flags: u32) -> Result<Self> {
+    /// As [`Self::unbound`], with at most `limit` items running at once.
+    pub(crate) fn limited(name: &CStr, limit: c_int) -> Result<Self> {
+        Self::new(name, c::C_WQ_UNBOUND, limit)
+    }
+
+    fn new(name: &CStr, flags: u32, limit: c_int) -> Result<Self> {
         // SAFETY: `name` is a C string, which is copied.
-        let queue = unsafe { c::rdmafd_alloc_workqueue(name.as_char_ptr(), flags) };
+        let queue = unsafe { c::rdmafd_alloc_workqueue(name.as_char_ptr(), flags, limit) };
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
     }
 
@@ -77,6 +83,22 @@ impl WorkQueue {
     pub(crate) fn drain(&self) {
         // SAFETY: By the invariant, the queue is alive.
         unsafe { c::drain_workqueue(self.0.as_ptr()) };
+    }
+}
+
+/// Withdraws delayed work that is pending. It does not wait for a run that has begun.
+pub(crate) fn cancel<T, const ID: u64>(item: &Arc<T>)
+where
+    T: WorkItem<ID, Pointer = Arc<T>> + HasDelayedWork<T, ID>,
+{
+    let pointer = Arc::as_ptr(item);
+    // SAFETY: `item` is alive, and `HasDelayedWork` guarantees that its work is a `delayed_work`.
+    // Pending work owns a reference to the item, which becomes ours when it is withdrawn.
+    unsafe {
+        let work = Work::raw_get(T::raw_get_work(pointer.cast_mut()));
+        if c::cancel_delayed_work(container_of!(work, c::delayed_work, work)) {
+            drop(Arc::from_raw(pointer));
+        }
     }
 }
 

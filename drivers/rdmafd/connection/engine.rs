@@ -79,6 +79,7 @@ pub(super) struct Due {
     pub(super) everyone: bool,
     pub(super) another_run: bool,
     pub(super) lifecycle: bool,
+    pub(super) teardown: bool,
 }
 
 pub(super) struct Engine {
@@ -406,7 +407,7 @@ impl Engine {
     fn stop(&mut self) {
         self.stopped = true;
         self.due.everyone = true;
-        self.due.lifecycle = true;
+        self.due.teardown = true;
     }
 
     /// The last holder has gone. Sends what is left and then CLOSE, or with `abort` a RESET.
@@ -414,7 +415,8 @@ impl Engine {
         self.detach(|_| true);
         self.buffers = Buffers::default();
         self.fallback = None;
-        self.due.lifecycle |= self.stopped || self.timers.hasten();
+        self.due.teardown |= self.stopped;
+        self.due.lifecycle |= !self.stopped && self.timers.hasten();
         if !self.is_open() {
             self.stop();
         } else if abort {

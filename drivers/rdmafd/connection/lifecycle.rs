@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sets a connection up and tears it down, in one work item.
+//! Sets a connection up, and then keeps its time, in one work item.
 //!
 //! Every call that may sleep for long, or that rdma_cm's handler must not make, is made there, on a
-//! note in the mailbox. So neither `close` nor the removal of a device waits for an application.
+//! note in the mailbox.
 
 use super::{
-    engine::{Custody, Engine, Phase},
+    engine::{Engine, Phase},
     timers::CONFIRM_AFTER,
     Connection, LIFECYCLE,
 };
@@ -27,7 +27,7 @@ use crate::{
         wire::{Hello, Refusal},
     },
     reachability::Host,
-    registry::{Key, Listed, Reservation},
+    registry::{Key, Reservation},
 };
 use core::{mem::take, net::SocketAddr, time::Duration};
 use kernel::{
@@ -72,16 +72,16 @@ pub(super) struct Mailbox {
 
 pub(super) struct Lifecycle {
     /// The id and its device, until the teardown.
-    link: Option<(Arc<cm::Id>, Arc<Device>)>,
+    pub(super) link: Option<(Arc<cm::Id>, Arc<Device>)>,
     /// A responder's, until its handshake has ended.
-    backlog: Option<Arc<dyn Backlog>>,
-    key: Option<Key>,
+    pub(super) backlog: Option<Arc<dyn Backlog>>,
+    pub(super) key: Option<Key>,
     started: Duration,
     /// When the wait for a silent peer began, or was last extended.
     waiting_since: Duration,
     /// When to ping a responder that has not answered our RING, and the wait before that.
     nudge: Option<(Duration, Duration)>,
-    dismantled: bool,
+    pub(super) dismantled: bool,
 }
 
 impl Lifecycle {
@@ -203,7 +203,7 @@ impl Connection {
         Ok(())
     }
 
-    fn host(&self) -> Result<Host> {
+    pub(super) fn host(&self) -> Result<Host> {
         Ok((self.identity.owner.net.id(), self.addresses()?.1.ip()))
     }
 
@@ -371,80 +371,6 @@ impl Connection {
         // This soon at the latest, so that a connection needs no new timer when it opens.
         Ok(deadline.saturating_sub(time).min(CONFIRM_AFTER))
     }
-
-    fn dismantle(self: &Arc<Self>, lifecycle: &mut Lifecycle) {
-        lifecycle.dismantled = true;
-        // TCP need not wait for the teardown. An error must, so that a retry finds its port free.
-        if self.engine.lock().fallback.is_some() {
-            self.conclude_handshake();
-        }
-        let remains = self.with(|engine| engine.dismantle());
-        if let Some((id, _)) = &lifecycle.link {
-            id.disconnect();
-        }
-        drop(remains);
-        lifecycle.link = None;
-
-        if let Some(backlog) = lifecycle.backlog.take() {
-            backlog.handshake_ended(None);
-            self.abandon();
-        }
-        self.conclude_handshake();
-    }
-
-    /// Reports a handshake that failed, or lets TCP take over from it.
-    fn conclude_handshake(self: &Arc<Self>) {
-        let (failure, fallback) = {
-            let mut engine = self.engine.lock();
-            match (engine.phase, engine.failure) {
-                (Phase::Connecting, Some(failure)) => (failure, engine.fallback.take()),
-                _ => return,
-            }
-        };
-        let result = fallback.map_or(Err(failure.into()), |socket| {
-            self.fall_back(&socket, failure)
-        });
-        self.with(|engine| {
-            engine.phase = result.map_or(Phase::Refused, |()| Phase::Tcp(failure));
-            if let Err(error) = result {
-                engine.outcome.fail(Failure::Local(error).fault());
-            }
-            engine.due.everyone = true;
-        });
-    }
-
-    fn fall_back(&self, socket: &Socket, failure: Failure) -> Result {
-        let host = self.host()?;
-        if failure.is_silence() {
-            driver().reachability.record(host, false);
-        } else if matches!(failure, Failure::Cm(_) | Failure::Rejected(_)) {
-            driver().reachability.record(host, true);
-        }
-        driver().registry.count(|totals| totals.fallbacks += 1);
-        match socket.connect(self.identity.in_family(self.addresses()?.1), true) {
-            Err(error) if error == EINPROGRESS => Ok(()),
-            result => result,
-        }
-    }
-
-    /// Leaves the registry, once nothing holds the connection and it has nothing left to do.
-    fn retire(&self, lifecycle: &mut Lifecycle) {
-        let (unheld, failed) = {
-            let engine = self.engine.lock();
-            let failed = engine.failure.is_some() && !matches!(engine.phase, Phase::Tcp(_));
-            (matches!(engine.custody, Custody::Closing { .. }), failed)
-        };
-        let Some(key) = lifecycle.key.take_if(|_| unheld) else {
-            return;
-        };
-        let (owner, registry) = (&self.identity.owner, &driver().registry);
-        if failed {
-            let mut status = self.status();
-            status.held = 0;
-            registry.record(owner.net.id(), owner.user, status);
-        }
-        registry.remove(key, &self.counters());
-    }
 }
 
 impl WorkItem<LIFECYCLE> for Connection {
@@ -452,29 +378,34 @@ impl WorkItem<LIFECYCLE> for Connection {
 
     fn run(this: Arc<Self>) {
         let mut lifecycle = this.lifecycle.lock();
-        if !lifecycle.dismantled {
-            let wait = this
-                .identity
-                .owner
-                .cgroup
-                .charge(|| this.advance(&mut lifecycle));
-            let stopped = this.with(|engine| {
-                if let Err(failure) = wait {
-                    engine.fail(failure);
-                }
-                engine.stopped
-            });
-            if stopped {
-                this.dismantle(&mut lifecycle);
-            } else if let Ok(Some(wait)) = wait {
-                driver()
-                    .housekeeping
-                    .run_after::<_, LIFECYCLE>(this.clone(), wait);
+        let cgroup = &this.identity.owner.cgroup;
+        let wait = if lifecycle.dismantled {
+            Ok(None)
+        } else {
+            cgroup.charge(|| this.advance(&mut lifecycle))
+        };
+        let (stopped, may_fall_back, due) = {
+            let mut engine = this.engine.lock();
+            if let Err(failure) = wait {
+                engine.fail(failure);
             }
+            engine.due.teardown = engine.stopped;
+            (
+                engine.stopped,
+                engine.fallback.is_some(),
+                take(&mut engine.due),
+            )
+        };
+        // TCP need not wait for the teardown. An error does, so that a retry finds its port free.
+        if stopped && may_fall_back {
+            this.conclude_handshake();
+        } else if let Some(wait) = wait.ok().flatten().filter(|_| !stopped) {
+            driver()
+                .housekeeping
+                .run_after::<_, LIFECYCLE>(this.clone(), wait);
         }
-        if lifecycle.dismantled {
-            this.retire(&mut lifecycle);
-        }
+        drop(lifecycle);
+        this.deliver(due);
     }
 }
 

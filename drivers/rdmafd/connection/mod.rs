@@ -13,6 +13,7 @@ mod lifecycle;
 mod rings;
 mod spans;
 mod status;
+mod teardown;
 mod timers;
 mod wait;
 
@@ -36,7 +37,7 @@ use crate::{
     window::Direction,
 };
 use core::{mem::take, net::SocketAddr};
-use engine::{Custody, Engine};
+use engine::{Custody, Due, Engine};
 use kernel::{
     prelude::*,
     sync::{
@@ -53,9 +54,10 @@ use lifecycle::{Lifecycle, Mailbox};
 /// An estimate of a queue pair, its completion queue and our own structures.
 const QUEUE_MEMORY: usize = 46 << 10;
 
-/// The ids of the two work items.
+/// The ids of the work items.
 const COMPLETIONS: u64 = 0;
 const LIFECYCLE: u64 = 1;
+const TEARDOWN: u64 = 2;
 
 #[pin_data]
 pub(crate) struct Connection {
@@ -87,6 +89,8 @@ pub(crate) struct Connection {
     mailbox: SpinLock<Mailbox>,
     #[pin]
     lifecycle_work: DelayedWork<Self, LIFECYCLE>,
+    #[pin]
+    teardown_work: Work<Self, TEARDOWN>,
 
     _queues: Charge,
     _module: ModuleRef,
@@ -94,6 +98,7 @@ pub(crate) struct Connection {
 
 impl_has_work! {
     impl HasWork<Self, COMPLETIONS> for Connection { self.completion_work }
+    impl HasWork<Self, TEARDOWN> for Connection { self.teardown_work }
 }
 
 impl_has_delayed_work! {
@@ -126,6 +131,7 @@ impl Connection {
             lifecycle <- new_mutex!(lifecycle),
             mailbox <- new_spinlock!(Mailbox::default()),
             lifecycle_work <- new_delayed_work!("rdmafd::lifecycle"),
+            teardown_work <- new_work!("rdmafd::teardown"),
             _queues: queues,
             _module: ModuleRef::new(),
         });
@@ -140,6 +146,11 @@ impl Connection {
             let mut engine = self.engine.lock();
             (body(&mut engine), take(&mut engine.due))
         };
+        self.deliver(due);
+        result
+    }
+
+    fn deliver(self: &Arc<Self>, due: Due) {
         if due.progress || due.everyone {
             self.sleepers.wake_all();
         }
@@ -157,7 +168,9 @@ impl Connection {
         if due.lifecycle {
             self.run_lifecycle();
         }
-        result
+        if due.teardown {
+            driver().teardown.run::<_, TEARDOWN>(self.clone());
+        }
     }
 
     fn run_lifecycle(self: &Arc<Self>) {
