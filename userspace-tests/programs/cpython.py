@@ -84,7 +84,7 @@ def comment(text):
 def main():
     os.unshare(os.CLONE_NEWNS)
     hosts = Path(tempfile.mkdtemp()) / "hosts"
-    hosts.write_text(f"{LOCAL} localhost\n{LOCAL6} localhost\n")
+    hosts.write_text(f"{LOCAL} localhost {os.uname().nodename}\n{LOCAL6} localhost\n")
     run("mount", "--make-rprivate", "/")
     run("mount", "--bind", hosts, "/etc/hosts")
     sys.stdout.reconfigure(line_buffering=True)

@@ -3,14 +3,16 @@
 
 cpython_worker.py REPORT_FD < JOB
 
-JOB is JSON: the modules to load, the cases to run ("only", or null for all) and those to leave
-out ("done"). Each case puts a line of JSON on REPORT_FD as it starts, and another as it ends.
+JOB is JSON: the "modules" to load, the cases to run ("only", or null for all), text that their
+names must contain ("case") and those to leave out ("done"). Each case puts a line of JSON on
+REPORT_FD as it starts, and another as it ends.
 """
 
 import importlib.machinery
 import json
 import os
 import re
+import resource
 import socket
 import sys
 import unittest
@@ -18,6 +20,11 @@ from pathlib import Path
 
 from guest import LOCAL, LOCAL6, tcp_counters
 from tap import cases
+
+# Slow cases that need not be run to know that they are about something else.
+NOT_TCP = re.compile("udp|unix|scmrights|subprocess", re.IGNORECASE)
+# test_selectors makes as many connections as it may, to get past FD_SETSIZE.
+DESCRIPTORS = 1200
 
 
 def load_without_loopback(loader, name, get_code=importlib.machinery.SourceFileLoader.get_code):
@@ -45,6 +52,7 @@ def main(report_fd):
     job = json.load(sys.stdin)
     os.set_inheritable(int(report_fd), False)
     report = os.fdopen(int(report_fd), "w", buffering=1)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (DESCRIPTORS, DESCRIPTORS))
     importlib.machinery.SourceFileLoader.get_code = load_without_loopback
     # Timeouts that suit hardware are too short under emulation.
     support = importlib.import_module("test.support")
@@ -67,7 +75,7 @@ def main(report_fd):
         name = case.id()
         if name in job["done"] or (job["only"] is not None and name not in job["only"]):
             continue
-        if job["case"] not in name:
+        if job["case"] not in name or NOT_TCP.search(name):
             continue
         print(json.dumps({"name": name}), file=report)
         result, tcp_sockets, connections = unittest.TestResult(), 0, tcp_connections()
