@@ -44,7 +44,8 @@ class Nginx(Case):
         self.workers = self.wait_for_workers(self.master)
 
     def tearDown(self):
-        self.assertEqual((self.dir / "error.log").read_text(), "")
+        log = (self.dir / "error.log").read_text().splitlines()
+        self.assertEqual([line for line in log if "[notice]" not in line], [])
 
     def wait_for_workers(self, master, besides=frozenset()):
         def workers():

@@ -41,13 +41,14 @@ class Redis(ProgramCase):
             return {entry["id"]: entry["send"]["cursor"] for entry in found if entry["processes"]}
 
         def busy():
+            self.assertIsNone(benchmark.poll())
             now = {id: cursor for id, cursor in cursors().items() if cursor > 100}
             return len(now) == CLIENTS and now
 
         with self.over_rdma(payload=2 * len(value), connections=CLIENTS):
             run(*self.client("redis-cli", "-x", "set", "value"), input=value)
             load = self.client(
-                "redis-benchmark", "-q", "-t", "set", "-c", CLIENTS, "-P4", "-n", 10**9
+                "redis-benchmark", "-q", "-t", "set", "-c", CLIENTS, "-P", 4, "-n", 10**9
             )
             benchmark = self.start(*load, stdout=subprocess.DEVNULL)
             before = wait_for("the load", busy)

@@ -83,7 +83,7 @@ fn minor() -> Option<u32> {
 fn not_loaded() -> Finding {
     let release = read("/proc/sys/kernel/osrelease").unwrap_or_default();
     let finding = match read(format!("/lib/modules/{release}/modules.dep")) {
-        Some(modules) if !modules.contains("/rdmafd.ko") => Problem
+        Some(modules) if !modules.contains("rdmafd.ko") => Problem
             .saying(format!(
                 "the rdmafd module is not installed for Linux {release}; in its source,"
             ))

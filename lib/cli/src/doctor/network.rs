@@ -7,6 +7,7 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::process::Command;
 
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
@@ -24,6 +25,8 @@ struct Link {
     state: String,
     infiniband: bool,
     netdev: Option<String>,
+    /// An rxe link whose interface has been down reads as active, but can never connect again.
+    broken: bool,
 }
 
 /// A network interface other than loopback, with its addresses other than link-local ones.
@@ -66,6 +69,10 @@ pub fn check(module: Option<&Device>) -> Vec<Finding> {
         for &ip in interface.addresses.iter().filter(|_| interface.running) {
             let by_name = || link.map(|link| link.device.clone());
             match module.map_or_else(by_name, |module| device_of(module, ip)) {
+                Some(device)
+                    if links
+                        .iter()
+                        .any(|link| link.broken && link.device == device) => {}
                 Some(device) => {
                     let (name, device) = (quote(name), quote(&device));
                     findings
@@ -114,6 +121,15 @@ fn check_link(link: &Link, interfaces: &Interfaces) -> Finding {
             .fix_as_root(format!("ip link set dev {netdev} up")),
         ("ACTIVE", Some((netdev, interface))) if interface.addresses.is_empty() => {
             add_address(format!("{name} has no IP address"), &netdev)
+        }
+        ("ACTIVE", Some((netdev, _))) if link.broken => {
+            let device = quote(&link.device);
+            Warning
+                .saying(format!(
+                    "{name} has not worked since that interface went down"
+                ))
+                .fix_as_root(format!("rdma link delete {device}"))
+                .fix_as_root(format!("rdma link add {device} type rxe netdev {netdev}"))
         }
         ("ACTIVE", _) => Verdict::Ok.saying(format!("{name} is active")),
         ("INIT", _) if link.infiniband => Warning
@@ -205,11 +221,32 @@ fn links() -> Vec<Link> {
                 netdev: attribute("gid_attrs/ndevs/0")
                     .or_else(|| read(directory.join("parent")))
                     .or_else(|| only(entries(&directory.join("device/net")))),
+                broken: read(directory.join("node_desc")).is_some_and(|about| about == "rxe")
+                    && cannot_manage_connections(&device, &port),
                 port,
             });
         }
     }
     links
+}
+
+/// Whether the queue pair that carries rdma_cm's messages has failed. Only netlink tells.
+fn cannot_manage_connections(device: &str, port: &str) -> bool {
+    let mut rdma = Command::new("rdma");
+    rdma.args([
+        "resource",
+        "show",
+        "qp",
+        "link",
+        &format!("{device}/{port}"),
+        "lqpn",
+        "1",
+    ]);
+    let listed = rdma
+        .output()
+        .map(|output| output.stdout)
+        .unwrap_or_default();
+    String::from_utf8_lossy(&listed).contains(" state ERR ")
 }
 
 fn entries(directory: &Path) -> Vec<String> {
