@@ -56,16 +56,19 @@ impl WaitQueue {
         self.wake_some(0, 0)
     }
 
+    pub(crate) fn has_waiters(&self) -> bool {
+        // SAFETY: The queue is initialised.
+        unsafe { c::rdmafd_wq_has_sleeper(self.head.get()) }
+    }
+
     fn wake_some(&self, exclusive: c_int, events: u32) -> bool {
         let key = ptr::without_provenance_mut(events as usize);
-        // SAFETY: The queue is initialised, and a poll key is never dereferenced.
-        unsafe {
-            let waited = c::rdmafd_wq_has_sleeper(self.head.get());
-            if waited {
-                c::__wake_up(self.head.get(), c::TASK_INTERRUPTIBLE, exclusive, key);
-            }
-            waited
+        let waited = self.has_waiters();
+        if waited {
+            // SAFETY: The queue is initialised, and a poll key is never dereferenced.
+            unsafe { c::__wake_up(self.head.get(), c::TASK_INTERRUPTIBLE, exclusive, key) };
         }
+        waited
     }
 
     pub(crate) fn head(&self) -> Head<'_> {

@@ -196,6 +196,16 @@ impl Engine {
         matches!(self.phase, Phase::Open)
     }
 
+    /// Whether no writer waits for a completion or for credit, and no reader has bytes to take.
+    pub(super) fn is_quiet(&self) -> bool {
+        let session = &self.session;
+        let sending = session.queue().expects_completion() || session.outbound().pending() > 0;
+        self.is_open()
+            && !sending
+            && session.inbound().unread() == 0
+            && matches!(self.custody, Custody::File)
+    }
+
     pub(super) fn side(&mut self, direction: Direction) -> &mut Side {
         &mut self.sides[direction as usize]
     }

@@ -324,7 +324,7 @@ impl Connection {
     /// `FIONREAD`.
     pub(crate) fn unread(self: &Arc<Self>) -> u64 {
         self.with(|engine| {
-            engine.service();
+            self.catch_up(engine);
             engine.session.inbound().unread()
         })
     }

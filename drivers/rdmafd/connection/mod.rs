@@ -26,6 +26,7 @@ use crate::{
         module::ModuleRef,
         verbs,
         wait::{events, WaitQueue},
+        work,
     },
     driver,
     failure::Failure,
@@ -36,7 +37,7 @@ use crate::{
     uapi,
     window::Direction,
 };
-use core::{mem::take, net::SocketAddr};
+use core::{mem::take, net::SocketAddr, time::Duration};
 use engine::{Custody, Due, Engine};
 use kernel::{
     prelude::*,
@@ -53,6 +54,9 @@ use lifecycle::{Lifecycle, Mailbox};
 
 /// An estimate of a queue pair, its completion queue and our own structures.
 const QUEUE_MEMORY: usize = 46 << 10;
+
+/// How long an interrupt is left to the pollers that it woke.
+const POLLER_GRACE: Duration = Duration::from_millis(4);
 
 /// The ids of the work items.
 const COMPLETIONS: u64 = 0;
@@ -76,12 +80,16 @@ pub(crate) struct Connection {
     sleeper_count: Atomic<u32>,
     /// The next completion will cause an interrupt.
     armed: AtomicFlag,
+    /// Nothing is waiting on the engine, so the next completion is most likely new data.
+    quiet: AtomicFlag,
+    /// The last interrupt woke the pollers, and none has looked since.
+    announced: AtomicFlag,
     /// The device blames the peer for the queue pair's failure.
     trespassed: AtomicFlag,
     interrupts: Atomic<u64>,
     wakeups: Atomic<u64>,
     #[pin]
-    completion_work: Work<Self, COMPLETIONS>,
+    completion_work: DelayedWork<Self, COMPLETIONS>,
 
     #[pin]
     lifecycle: Mutex<Lifecycle>,
@@ -97,12 +105,12 @@ pub(crate) struct Connection {
 }
 
 impl_has_work! {
-    impl HasWork<Self, COMPLETIONS> for Connection { self.completion_work }
     impl HasWork<Self, TEARDOWN> for Connection { self.teardown_work }
 }
 
 impl_has_delayed_work! {
     impl HasDelayedWork<Self, LIFECYCLE> for Connection { self.lifecycle_work }
+    impl HasDelayedWork<Self, COMPLETIONS> for Connection { self.completion_work }
 }
 
 impl Connection {
@@ -124,10 +132,12 @@ impl Connection {
             sleepers <- WaitQueue::new(),
             sleeper_count: Atomic::new(0),
             armed: AtomicFlag::new(false),
+            quiet: AtomicFlag::new(false),
+            announced: AtomicFlag::new(false),
             trespassed: AtomicFlag::new(false),
             interrupts: Atomic::new(0),
             wakeups: Atomic::new(0),
-            completion_work <- new_work!("rdmafd::completions"),
+            completion_work <- new_delayed_work!("rdmafd::completions"),
             lifecycle <- new_mutex!(lifecycle),
             mailbox <- new_spinlock!(Mailbox::default()),
             lifecycle_work <- new_delayed_work!("rdmafd::lifecycle"),
@@ -144,7 +154,14 @@ impl Connection {
     fn with<R>(self: &Arc<Self>, body: impl FnOnce(&mut Engine) -> R) -> R {
         let (result, due) = {
             let mut engine = self.engine.lock();
-            (body(&mut engine), take(&mut engine.due))
+            let result = body(&mut engine);
+            let quiet = engine.is_quiet();
+            // An interrupt that came just now may have been left to the pollers.
+            if self.quiet.load(Relaxed) != quiet && self.quiet.xchg(quiet, Full) {
+                engine.due.another_run |=
+                    !self.armed.load(Relaxed) && self.sleeper_count.load(Relaxed) == 0;
+            }
+            (result, take(&mut engine.due))
         };
         self.deliver(due);
         result
@@ -163,7 +180,7 @@ impl Connection {
             self.wakeups.add(1, Relaxed);
         }
         if due.another_run {
-            driver().completions.run::<_, COMPLETIONS>(self.clone());
+            driver().completions.run_now::<_, COMPLETIONS>(self.clone());
         }
         if due.lifecycle {
             self.run_lifecycle();
@@ -224,15 +241,29 @@ impl Connection {
         });
     }
 
+    /// Services the engine, and saves the worker its run if an interrupt has come.
+    fn catch_up(self: &Arc<Self>, engine: &mut Engine) {
+        let announced = self.announced.load(Relaxed) && self.announced.xchg(false, Relaxed);
+        if self.armed.load(Relaxed) || self.sleeper_count.load(Relaxed) > 0 {
+            return engine.service();
+        }
+        work::cancel::<_, COMPLETIONS>(self);
+        engine.run(self, true);
+        // Those who were woken have yet to look, and a second wake-up would be a second edge.
+        if announced {
+            engine.due.events &= !events::READABLE;
+        }
+    }
+
     /// Sends what holders have committed, and the credit that they have earned.
     pub(crate) fn kick(self: &Arc<Self>) {
-        self.with(Engine::service);
+        self.with(|engine| self.catch_up(engine));
     }
 
     /// Revokes nothing, but does what a holder that stopped before its kick left undone.
     pub(crate) fn poll(self: &Arc<Self>) -> u32 {
         self.with(|engine| {
-            engine.service();
+            self.catch_up(engine);
             if matches!(engine.phase, Phase::Connecting | Phase::Tcp(_)) {
                 return 0;
             }
@@ -303,13 +334,25 @@ impl Connection {
 impl verbs::Handler for Connection {
     fn interrupt(this: ArcBorrow<'_, Self>) {
         this.interrupts.add(1, Relaxed);
+        this.announced.store(false, Relaxed);
         // Pairs with the barrier in `Connection::wait`: either this sees a sleeper that is yet to
         // leave, or that sleeper sees that it must arm the queue.
         this.armed.xchg(false, Full);
         if this.sleeper_count.load(Relaxed) > 0 {
             this.sleepers.wake_all();
+        } else if this.quiet.load(Relaxed) && this.identity.pollers.has_waiters() {
+            // A poller reaps when it looks, which spares a trip through the worker. That is only
+            // for when none does. The wake-up names no event, since none is certain.
+            driver()
+                .completions
+                .run_after::<_, COMPLETIONS>(Arc::from(this), POLLER_GRACE);
+            this.announced.store(true, Relaxed);
+            this.identity.pollers.wake(0);
+            this.wakeups.add(1, Relaxed);
         } else {
-            driver().completions.run::<_, COMPLETIONS>(Arc::from(this));
+            driver()
+                .completions
+                .run_now::<_, COMPLETIONS>(Arc::from(this));
         }
     }
 

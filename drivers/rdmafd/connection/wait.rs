@@ -79,12 +79,8 @@ impl Connection {
             let mut first = step(engine);
             if matches!(first, Step::Pending) {
                 // A holder may have stopped before its kick, or a worker not have run yet.
-                if self.armed.load(Relaxed) {
-                    engine.service();
-                } else if patience.nonblocking {
-                    engine.run(self, true);
-                    first = step(engine);
-                }
+                self.catch_up(engine);
+                first = step(engine);
             }
             let options = &engine.options;
             let timeout = match direction {
