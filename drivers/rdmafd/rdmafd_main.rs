@@ -102,7 +102,7 @@ impl kernel::Module for Rdmafd {
             try_pin_init!(Driver {
                 completions: WorkQueue::urgent(c"rdmafd_completions")?,
                 housekeeping: WorkQueue::unbound(c"rdmafd")?,
-                teardown: WorkQueue::limited(c"rdmafd_teardown", 8)?,
+                teardown: WorkQueue::limited(c"rdmafd_teardown", 16)?,
                 accounts <- quota::Accounts::new(),
                 ports <- port::Ports::new(),
                 reachability <- reachability::Reachability::new()?,

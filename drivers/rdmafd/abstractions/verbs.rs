@@ -18,6 +18,7 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::{Arc, ArcBorrow},
+    time::{delay::fsleep, Delta},
 };
 
 /// The depth of the send queue, and of the receive queue. Devices round it up to a power of two,
@@ -498,6 +499,8 @@ impl QueuePair {
 impl Drop for QueuePair {
     fn drop(&mut self) {
         if self.device().is_rxe() {
+            // A reset spins until rxe's workers have flushed the queues, so let them run first.
+            fsleep(Delta::from_millis(2));
             // rxe's receive path uses a queue pair just after handing over the packet that held
             // its reference. In the reset state it takes no new packet, and it runs in softirqs.
             // SAFETY: Zero is valid for every field, and the queue pair is alive.
