@@ -37,7 +37,7 @@ impl Failure {
             Self::Cm(event) => match event.kind {
                 EventKind::Disconnected => return Fault::Reset,
                 EventKind::Rejected | EventKind::ConnectError => ECONNREFUSED,
-                EventKind::NoRoute => EHOSTUNREACH,
+                EventKind::NoNeighbour | EventKind::NoRoute => EHOSTUNREACH,
                 EventKind::DeviceRemoval => ENETDOWN,
                 _ => ETIMEDOUT,
             },
@@ -57,7 +57,10 @@ impl Failure {
     /// Whether the peer's host gave no answer at all.
     pub(crate) fn is_silence(self) -> bool {
         match self {
-            Self::Cm(event) => matches!(event.kind, EventKind::NoRoute | EventKind::Unreachable),
+            Self::Cm(event) => matches!(
+                event.kind,
+                EventKind::NoNeighbour | EventKind::NoRoute | EventKind::Unreachable
+            ),
             _ => matches!(self, Self::Timeout),
         }
     }

@@ -11,6 +11,7 @@ use core::{
     net::{IpAddr, SocketAddr},
     ptr::{self, NonNull},
     slice,
+    time::Duration,
 };
 use kernel::{
     error::{from_err_ptr, to_result},
@@ -18,8 +19,8 @@ use kernel::{
     sync::{Arc, ArcBorrow},
 };
 
-/// How long each step of resolving an address may take.
-const RESOLVE_TIMEOUT_MS: c_ulong = 5000;
+/// How long resolving a route may take.
+const ROUTE_TIMEOUT_MS: c_ulong = 5000;
 
 /// What happened to an id.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub(crate) enum EventKind {
     /// The address and the route are known.
     Resolved,
     Established,
+    /// The neighbour was not found in time. [`Id::resolve`] may be called again.
+    NoNeighbour,
     /// The address or the route could not be resolved.
     NoRoute,
     /// The handshake broke down.
@@ -103,13 +106,16 @@ unsafe extern "C" fn handle<H: Handler>(
         }
         // SAFETY: The id is valid, and a handler may take this next step.
         c::RDMA_CM_EVENT_ADDR_RESOLVED => {
-            match unsafe { c::rdma_resolve_route(id, RESOLVE_TIMEOUT_MS) } {
+            match unsafe { c::rdma_resolve_route(id, ROUTE_TIMEOUT_MS) } {
                 0 => return 0,
                 _ => EventKind::NoRoute,
             }
         }
         c::RDMA_CM_EVENT_ROUTE_RESOLVED => EventKind::Resolved,
         c::RDMA_CM_EVENT_ESTABLISHED => EventKind::Established,
+        c::RDMA_CM_EVENT_ADDR_ERROR if event.status == ETIMEDOUT.to_errno() => {
+            EventKind::NoNeighbour
+        }
         c::RDMA_CM_EVENT_ADDR_ERROR | c::RDMA_CM_EVENT_ROUTE_ERROR => EventKind::NoRoute,
         c::RDMA_CM_EVENT_CONNECT_ERROR => EventKind::ConnectError,
         c::RDMA_CM_EVENT_UNREACHABLE => EventKind::Unreachable,
@@ -193,16 +199,12 @@ impl Id {
     }
 
     /// Starts resolving the peer's address, and then the route to it, from the bound one.
-    pub(crate) fn resolve(&self, peer: SocketAddr) -> Result {
+    pub(crate) fn resolve(&self, peer: SocketAddr, timeout: Duration) -> Result {
         let mut peer = RawAddress::from(peer);
+        let millis = timeout.as_millis().try_into()?;
         // SAFETY: The id is alive, and the address is of its family's length.
         to_result(unsafe {
-            c::rdma_resolve_addr(
-                self.as_raw(),
-                ptr::null_mut(),
-                peer.as_ptr(),
-                RESOLVE_TIMEOUT_MS,
-            )
+            c::rdma_resolve_addr(self.as_raw(), ptr::null_mut(), peer.as_ptr(), millis)
         })
     }
 

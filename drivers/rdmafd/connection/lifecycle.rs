@@ -39,6 +39,12 @@ use kernel::{
 /// How long an initiator has to finish a handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// rdma_cm misses a neighbour's answer that comes at once, and finds it only when its time is up.
+/// So the first try is this short, and each later one as long as all before it.
+const FIRST_RESOLVE: Duration = Duration::from_millis(4);
+/// How long to look for a neighbour; as long as ARP does.
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// siw overlooks a RING that comes before it has handed the socket to its queue pair, until more
 /// bytes follow. So an initiator on iWARP sends some, first after this long.
 const FIRST_NUDGE: Duration = Duration::from_millis(10);
@@ -52,6 +58,8 @@ pub(crate) trait Backlog: Send + Sync {
 /// The next step of a handshake. There is one at a time, since each follows from the last.
 #[derive(Clone, Copy)]
 enum Next {
+    /// Look for the neighbour again, or fail thus.
+    Resolve(Failure),
     Request,
     /// Answer this request.
     Accept(Hello),
@@ -153,7 +161,7 @@ impl Connection {
         let mut engine = this.engine.lock();
         (engine.cgroup_charge, engine.fallback) = (Some(charge), fallback);
         drop(engine);
-        if let Err(error) = id.resolve(peer) {
+        if let Err(error) = id.resolve(peer, FIRST_RESOLVE) {
             this.with(|engine| engine.fail(error.into()));
         }
         lifecycle.link = Some((id, device));
@@ -222,6 +230,11 @@ impl Connection {
         let (id, device) = lifecycle.link.as_ref().ok_or(EINVAL)?;
         let own = own_hello(device.is_iwarp());
         match next {
+            Next::Resolve(failure) => {
+                let spent = now().saturating_sub(lifecycle.started);
+                let left = RESOLVE_TIMEOUT.checked_sub(spent).ok_or(failure)?;
+                id.resolve(self.addresses()?.1, spent.min(left).max(FIRST_RESOLVE))?;
+            }
             Next::Request => {
                 self.create_queue_pair(id, device)?;
                 id.connect(&own.encode())?;
@@ -420,6 +433,7 @@ impl cm::Handler for Connection {
         }
         let mut mailbox = this.mailbox.lock();
         match event.kind {
+            EventKind::NoNeighbour => mailbox.next = Some(Next::Resolve(Failure::Cm(event))),
             EventKind::Resolved => mailbox.next = Some(Next::Request),
             EventKind::Established => mailbox.next = Some(Next::Nudge),
             EventKind::Unreachable => mailbox.unreachable = Some(Failure::Cm(event)),
