@@ -4,10 +4,15 @@
 
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::process::{self, Command, Stdio};
+use std::thread::sleep;
+use std::time::Instant;
 
 use rdmafd::{Listener, Options, Stream};
-use rdmafd_harness::{eventually, live_endpoints, Namespace};
+use rdmafd_harness::{eventually, live_endpoints, patience, Namespace};
+
+use crate::SECOND;
 
 /// Runs the lines of `script` with one of iproute2's tools, and returns what it printed.
 fn batch(tool: &str, script: &str) -> String {
@@ -23,12 +28,35 @@ fn batch(tool: &str, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// The name of an rxe device.
+///
+/// Dropping it deletes the device. Left to the end of its namespace, removal can take so long on a
+/// loaded machine that the kernel complains of an interface still in use.
+pub struct Device(String);
+
+impl Device {
+    pub fn exists(&self) -> bool {
+        Path::new("/sys/class/infiniband").join(&self.0).exists()
+    }
+
+    pub fn delete(&self) {
+        batch("rdma", &format!("link delete {}", self.0));
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if self.exists() {
+            self.delete();
+        }
+    }
+}
+
 /// A network namespace with one address and one rxe device.
 pub struct Host {
+    pub device: Device,
     pub namespace: Namespace,
     pub ip: IpAddr,
-    /// Its RDMA device's name.
-    pub device: String,
 }
 
 impl Host {
@@ -38,7 +66,7 @@ impl Host {
         Self {
             namespace: Namespace::create(),
             ip: [10, high, low, number].into(),
-            device: format!("fault{}_{number}", process::id()),
+            device: Device(format!("fault{}_{number}", process::id())),
         }
     }
 
@@ -54,15 +82,18 @@ impl Host {
     pub fn add_device(&self, netdev: &str) {
         self.run(
             "rdma",
-            &format!("link add {} type rxe netdev {netdev}", self.device),
+            &format!("link add {} type rxe netdev {netdev}", self.device.0),
         );
     }
 
     /// Shapes what this host sends.
-    pub fn netem(&self, parameters: &str) {
+    ///
+    /// rxe ends a queue pair when the interface refuses a packet, as it does while a queue is being
+    /// attached. So call this first before there is traffic.
+    pub fn netem(&self, netdev: &str, parameters: &str) {
         self.run(
             "tc",
-            &format!("qdisc replace dev eth0 root netem limit 10000 {parameters}"),
+            &format!("qdisc replace dev {netdev} root netem limit 10000 {parameters}"),
         );
     }
 }
@@ -165,9 +196,17 @@ impl Fabric {
 
     /// Waits until nothing but the listener is left.
     pub fn await_empty(&self) {
-        let count = |host: &Host| host.namespace.within(live_endpoints).len();
-        eventually("every connection is gone", || {
-            (count(&self.near), count(&self.far)) == (1, 0)
-        });
+        let deadline = Instant::now() + patience();
+        loop {
+            let hosts = [&self.near, &self.far].into_iter();
+            let left: Vec<_> = hosts
+                .flat_map(|host| host.namespace.within(live_endpoints))
+                .collect();
+            if left.len() == 1 {
+                return;
+            }
+            assert!(Instant::now() < deadline, "these are left: {left:?}");
+            sleep(SECOND / 20);
+        }
     }
 }

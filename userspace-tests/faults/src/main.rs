@@ -29,10 +29,11 @@ fn rounds(usual: u32) -> u32 {
 }
 
 fn main() -> ExitCode {
+    // Each RDMA device has thousands of sysfs files in each namespace, so few cases run at once.
     let (add, at_once): (fn(&mut Cases), _) = match std::env::args().nth(1).as_deref() {
-        Some("network") => (network::add, 6),
-        Some("removal") => (removal::add, 4),
-        Some("kill") => (kill::add, 3),
+        Some("network") => (network::add, 3),
+        Some("removal") => (removal::add, 2),
+        Some("kill") => (kill::add, 2),
         Some("reload") => (reload::add, 1),
         Some("vanish") => (vanish::add, 1),
         Some("allocation") => (allocation::add, 1),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use libc::{ECONNRESET, ENETDOWN, ETIMEDOUT};
 use rdmafd::Options;
-use rdmafd_harness::Cases;
+use rdmafd_harness::{required, Cases};
 
 use crate::fabric::{Fabric, Wiring, PLAIN};
 use crate::traffic::Flow;
@@ -21,10 +21,7 @@ pub fn add(cases: &mut Cases) {
         "the peer timeout outlasts an outage, and then ends one",
         long_timeout,
     );
-    cases.add(
-        "an interface that is set down fails both ends",
-        interface_down,
-    );
+    cases.add("an interface that is down for two seconds", interface_flap);
     cases.add(
         "unequal MTUs: the stream survives or times out",
         unequal_mtus,
@@ -43,12 +40,14 @@ pub fn add(cases: &mut Cases) {
             poor_link(parameters)
         });
     }
-    cases.add("the stream survives two seconds without carrier", flap);
-    cases.add("the stream survives a bond failover", failover);
     cases.add(
-        "a failover that changes the MAC leaves the listener serving",
-        failover_with_new_mac,
+        "the stream survives a two-second flap further along the path",
+        flap,
     );
+    for (name, options) in [("keeps", ""), ("changes", "fail_over_mac active")] {
+        let name = format!("listeners serve after a bond failover that {name} the MAC");
+        cases.add(name, || failover(options));
+    }
     cases.add("the stream crosses a VLAN", || {
         let fabric = Fabric::new(Wiring::Vlan, &Options::new());
         assert_serves(&fabric);
@@ -73,12 +72,19 @@ pub fn assert_about(taken: Duration, least: Duration, most: Duration) {
 }
 
 fn shape(fabric: &Fabric, parameters: &str) {
-    fabric.near.netem(parameters);
-    fabric.far.netem(parameters);
+    fabric.near.netem("eth0", parameters);
+    fabric.far.netem("eth0", parameters);
+}
+
+/// A fabric that can be shaped under traffic.
+fn shapeable(options: &Options) -> Fabric {
+    let fabric = Fabric::new(PLAIN, options);
+    shape(&fabric, "");
+    fabric
 }
 
 fn poor_link(parameters: &str) {
-    let fabric = Fabric::new(PLAIN, &Options::new());
+    let fabric = shapeable(&Options::new());
     let flow = Flow::busy(fabric.connect());
     shape(&fabric, &format!("{parameters} seed {}", seed()));
     for _ in 0..rounds(1) {
@@ -88,7 +94,7 @@ fn poor_link(parameters: &str) {
 }
 
 fn silent_link() {
-    let fabric = Fabric::new(PLAIN, Options::new().keepalive(Some(2 * SECOND)));
+    let fabric = shapeable(Options::new().keepalive(Some(2 * SECOND)));
     let (busy, idle) = (Flow::busy(fabric.connect()), Flow::idle(fabric.connect()));
     let fault = Instant::now();
     shape(&fabric, "loss 100%");
@@ -103,7 +109,7 @@ fn silent_link() {
 }
 
 fn long_timeout() {
-    let fabric = Fabric::new(PLAIN, Options::new().peer_timeout(12 * SECOND));
+    let fabric = shapeable(Options::new().peer_timeout(12 * SECOND));
     let flow = Flow::busy(fabric.connect());
     shape(&fabric, "loss 100%");
     sleep(6 * SECOND);
@@ -117,20 +123,19 @@ fn long_timeout() {
     }
 }
 
-fn interface_down() {
+fn interface_flap() {
     let fabric = Fabric::new(PLAIN, &Options::new());
     let flow = Flow::busy(fabric.connect());
     let fault = Instant::now();
-    // rxe flushes every queue pair of an interface that goes down, however soon it returns.
     fabric.near.run("ip", "link set eth0 down");
-    for taken in flow.lost(
-        "interface down",
-        [&[ENETDOWN, ETIMEDOUT], &[ETIMEDOUT]],
-        fault,
-    ) {
-        assert_about(taken, Duration::ZERO, 5 * SECOND);
-    }
+    sleep(2 * SECOND);
     fabric.near.run("ip", "link set eth0 up");
+    survives_or_fails(flow, "interface down", fault);
+    // rxe has failed the queue pair that carries handshakes too, and never mends it.
+    for host in [&fabric.near, &fabric.far] {
+        host.device.delete();
+        host.add_device("eth0");
+    }
     assert_serves(&fabric);
 }
 
@@ -164,51 +169,34 @@ fn unequal_mtus() {
 }
 
 fn flap() {
-    // The bonds lose their carrier but stay up, as an interface does when its cable is pulled.
-    let fabric = Fabric::new(Wiring::Bond(""), Options::new().peer_timeout(20 * SECOND));
+    // The default would leave a loaded machine too little time to run `tc`.
+    let fabric = shapeable(Options::new().peer_timeout(7 * SECOND * required("SLOWDOWN")));
     let flow = Flow::busy(fabric.connect());
-    fabric
-        .near
-        .run("ip", "link set eth0 down\nlink set eth1 down");
+    fabric.near.netem("eth0", "loss 100%");
     sleep(2 * SECOND);
-    assert!(fabric
-        .far
-        .run("ip", "link show bond0")
-        .contains("NO-CARRIER"));
-    fabric.near.run("ip", "link set eth0 up");
+    fabric.near.netem("eth0", "");
     flow.assert_moves(100_000);
     flow.finish();
     assert_serves(&fabric);
 }
 
-fn fail_over(options: &'static str) -> (Fabric, Flow, Instant) {
+/// The RDMA core makes a bond's addresses anew at a failover, which rxe's queue pairs cannot follow.
+fn failover(options: &'static str) {
     let fabric = Fabric::new(Wiring::Bond(options), &Options::new());
+    // With a queue in between, rxe does not hear of the packets that the dead slave drops.
+    fabric.near.netem("bond0", "");
+    fabric.far.netem("bond0", "");
     let flow = Flow::busy(fabric.connect());
-    let fault = Instant::now();
-    fabric.near.run("ip", "link set eth0 down");
-    (fabric, flow, fault)
-}
-
-fn failover() {
-    let (fabric, flow, _) = fail_over("");
-    flow.assert_moves(100_000);
-    flow.finish();
-    assert_serves(&fabric);
-}
-
-fn failover_with_new_mac() {
-    let (fabric, flow, fault) = fail_over("fail_over_mac active");
-    // Unlike a wildcard listener, one with an address is told of the change.
+    // Unlike a wildcard listener, one with an address is told when the MAC changes.
     let bound = fabric
         .near
         .namespace
         .within(|| Options::new().bind((fabric.near.ip, 0)).unwrap());
-    survives_or_fails(flow, "failover with a new MAC", fault);
-    assert_serves(&fabric);
 
-    fabric.near.run("ip", "link set eth0 up");
-    sleep(SECOND / 2);
-    fabric.near.run("ip", "link set eth1 down");
+    let fault = Instant::now();
+    fabric.near.run("ip", "link set eth0 down");
+    survives_or_fails(flow, "failover", fault);
+    assert_serves(&fabric);
     assert_serves(&Fabric {
         address: bound.local_addr().unwrap(),
         listener: bound,

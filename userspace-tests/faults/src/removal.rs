@@ -6,14 +6,13 @@
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::time::Instant;
 
 use libc::{ECONNRESET, ENETDOWN, ETIMEDOUT};
 use rdmafd::{Options, Stream};
 use rdmafd_harness::{errno, eventually, pattern, Cases, Child};
 
-use crate::fabric::{Fabric, Host, PLAIN};
+use crate::fabric::{Device, Fabric, Host, PLAIN};
 use crate::network::assert_serves;
 use crate::traffic::{End, Flow};
 use crate::SECOND;
@@ -124,14 +123,13 @@ impl Scene {
     }
 }
 
-fn await_removal(device: &str) {
-    let path = Path::new("/sys/class/infiniband").join(device);
-    eventually("the device is removed", || !path.exists());
+fn await_removal(device: &Device) {
+    eventually("the device is removed", || !device.exists());
 }
 
 fn device() {
     let fabric = Scene::new(&[ENETDOWN]).suffer("link delete", [&[ENETDOWN], ABANDONED], |near| {
-        near.run("rdma", &format!("link delete {}", near.device));
+        near.device.delete();
         await_removal(&near.device);
     });
     fabric.near.add_device("eth0");
@@ -151,11 +149,10 @@ fn interface() {
 }
 
 fn address() {
-    // The device may notice at once that it has no route, or only that nothing is answered.
-    const LOST: &[i32] = &[ETIMEDOUT, ENETDOWN];
-    let fabric = Scene::new(LOST).suffer("address removed", [LOST, &[ETIMEDOUT]], |near| {
-        near.run("ip", "address flush dev eth0");
-    });
+    let fabric =
+        Scene::new(&[ETIMEDOUT]).suffer("address removed", [&[ETIMEDOUT], &[ETIMEDOUT]], |near| {
+            near.run("ip", "address flush dev eth0");
+        });
     fabric.near.run("ip", &fabric.near.address_on("eth0"));
     assert_serves(&fabric);
 }

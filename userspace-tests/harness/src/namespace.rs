@@ -21,8 +21,10 @@ impl Namespace {
     pub fn create() -> Self {
         Self::current().within(|| {
             // SAFETY: The call takes an integer.
-            let result = unsafe { libc::unshare(libc::CLONE_NEWNET) };
-            assert_eq!(result, 0, "unshare: {}", io::Error::last_os_error());
+            let unshare = || unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0;
+            // The RDMA core queries every device for a new namespace, and fails with ENODEV if one
+            // has just lost its interface.
+            crate::eventually("unshare succeeds", unshare);
             Self::current()
         })
     }

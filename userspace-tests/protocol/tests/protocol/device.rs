@@ -209,6 +209,11 @@ impl Transport for Device {
     }
 
     fn register(&mut self, ticket: Ticket) -> Result<(), Infallible> {
+        // rxe runs a registration again, and fails, if it resends a request that came before it.
+        assert!(
+            self.occupied.is_empty(),
+            "a registration is queued behind other requests"
+        );
         let ring = self.to_register.take().expect("no ring to register");
         self.post(ticket, Request::Register(ring))
     }
