@@ -80,6 +80,23 @@ TEST_F(traffic_class, of_the_client_marks_both_directions)
 	ASSERT_EQ(expected, DSCP(class_on_the_wire(&pair.near, &pair.far)));
 }
 
+/* rdma_cm can miss a quick ARP reply, and then waits out whatever timeout it was given. */
+TEST(connects_with_a_cold_neighbour_cache)
+{
+	int listener = listener_open(RDMA, AF_INET);
+
+	for (int round = 0; round < 3; round++) {
+		int client = ep_create_on_peer(RDMA, AF_INET, 0);
+		struct pair pair;
+
+		shell("ip neighbour flush all && on-peer ip neighbour flush all");
+		TRY(ep_set(client, RDMAFD_OPT_CONNECT_TIMEOUT, 2000000));
+		ASSERT_ERRNO(0, ep_connect(client, ep_local(listener)));
+		pair = pair_accept(listener, client);
+		converse(&pair);
+	}
+}
+
 /*
  * A namespace of the test's own, with a link that has an RDMA device and
  * delivers nothing, and one that has no RDMA device.

@@ -13,8 +13,7 @@ guest-tests := $(c-programs)
 product := none
 deadline := 400
 
-quick := file rules migration bad_input token buffer isolation fuzz stress \
-	interleave
+quick := rules migration token buffer isolation fuzz stress
 siw := $(filter-out network container parameters wrap,$(guest-tests))
 alone := parameters
 soak := rules token fuzz stress closing readiness library interleave fork handover
