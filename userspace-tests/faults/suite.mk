@@ -11,5 +11,4 @@ two-guests := vanish
 debug-only := allocation
 # It counts on the kernel's fault counters starting from zero.
 alone := allocation
-quick := removal kill
 soak := network removal kill reload allocation
