@@ -242,12 +242,6 @@ impl Id {
         })
     }
 
-    /// A message has arrived, which proves the handshake complete even if its last step was lost.
-    pub(crate) fn confirm_established(&self) {
-        // SAFETY: The id is alive. The call fails, harmlessly, if rdma_cm knows already.
-        unsafe { c::rdma_notify(self.as_raw(), c::IB_EVENT_COMM_EST) };
-    }
-
     /// Refuses the request that this id came with.
     pub(crate) fn reject(&self, data: &[u8]) {
         // SAFETY: The id is alive.

@@ -280,7 +280,12 @@ impl Connection {
             self.admit(lifecycle);
         }
         if let Some(failure) = mail.end.or(mail.unreachable.filter(|_| !open)) {
-            return Err(failure);
+            // A peer whose id never saw that last step rejects where it would disconnect.
+            return Err(if open && Error::from(failure) == ECONNREFUSED {
+                Failure::PeerReset
+            } else {
+                failure
+            });
         }
         if let Some(next) = mail.next.filter(|_| !stopped) {
             self.step(lifecycle, next)?;
@@ -304,9 +309,8 @@ impl Connection {
         else {
             return;
         };
-        if let Some((id, _)) = &lifecycle.link {
-            id.confirm_established();
-        }
+        // The RING may have overtaken the handshake's last step, but `rdma_notify` is not called:
+        // a disconnect just after it leaves the reply being sent again, and the id stuck, for a minute.
         backlog.handshake_ended(Some(self.clone()));
         // Our RING comes last, so that when connect returns, accept will not block.
         self.with(|engine| engine.offer_first_ring(self));

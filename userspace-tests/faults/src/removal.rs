@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use libc::{ECONNRESET, ENETDOWN, ETIMEDOUT};
 use rdmafd::{Options, Stream};
-use rdmafd_harness::{errno, eventually, pattern, Cases, Child};
+use rdmafd_harness::{errno, eventually, pattern, setting, Cases, Child};
 
 use crate::fabric::{Device, Fabric, Host, PLAIN};
 use crate::network::assert_serves;
@@ -128,7 +128,12 @@ fn await_removal(device: &Device) {
 }
 
 fn device() {
-    let fabric = Scene::new(&[ENETDOWN]).suffer("link delete", [&[ENETDOWN], ABANDONED], |near| {
+    // rxe stops passing packets first, and a slowed kernel takes longer than the retries to say why.
+    let lost: &[i32] = match setting("SLOWDOWN").unwrap_or(1u32) {
+        1 => &[ENETDOWN],
+        _ => &[ENETDOWN, ETIMEDOUT],
+    };
+    let fabric = Scene::new(lost).suffer("link delete", [lost, ABANDONED], |near| {
         near.device.delete();
         await_removal(&near.device);
     });
