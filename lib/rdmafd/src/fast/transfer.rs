@@ -81,6 +81,8 @@ enum Pending {
 enum Step {
     Moved(Kick),
     Peeked,
+    /// The lease went during the copy, perhaps only to change the ring.
+    Revoked,
     Blocked { holder: u64 },
     Kernel,
 }
@@ -231,6 +233,7 @@ impl<'a> Transfer<'a> {
                     }
                 }
                 Step::Peeked => return self.stop(),
+                Step::Revoked => {}
                 Step::Blocked { .. } if self.may_stop() => return self.stop(),
                 Step::Blocked { holder } => return self.wait(holder),
                 Step::Kernel => return self.on_kernel_path(),
@@ -281,7 +284,7 @@ impl<'a> Transfer<'a> {
             self.parts = rest;
             self.done += length;
         }
-        step.unwrap_or(Step::Kernel)
+        step.unwrap_or(Step::Revoked)
     }
 
     fn wait(&mut self, holder: u64) -> Progress {
