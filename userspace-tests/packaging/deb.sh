@@ -12,6 +12,9 @@ out=$BUILD/suites/packaging
 release=$(uname -r)
 packages=(rdmafd librdmafd1 librdmafd-dev rdmafd-dkms)
 
+# The runner adds the build's own programs, which must not stand in for the packages'.
+PATH=/usr/local/bin:/usr/sbin:/usr/bin:/src/userspace-tests/lab/guest/bin
+
 absent() { ! "$@"; }
 
 starts_clean() {
