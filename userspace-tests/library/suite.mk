@@ -22,7 +22,6 @@ examples.needs := c-echo-client c-echo-server prefork cargo-packages
 examples.deadline := 300
 transfer.sh.needs := rdmafd-demo
 transfer.sh.product := none
-quick := api
 soak := examples
 
 # Any file will do; this one is large, and sure to be there.

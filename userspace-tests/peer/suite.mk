@@ -7,6 +7,5 @@ deadline := 300
 guest-tests := exchange bad-input half-open
 $(foreach test,$(guest-tests),$(eval $(test).command := rdmafd-peer $(test)))
 
-quick := bad-input
 siw := exchange
 soak := exchange bad-input

@@ -97,6 +97,9 @@ static void plausible(const struct subjects *s, unsigned int command, int fd, un
 		a->list = (struct rdmafd_list){ arena, 0, 4, sizeof(struct rdmafd_status), 0, 0 };
 		break;
 	case RDMAFD_IOC_BIND:
+		/* The listener's own port is taken. */
+		a->address = random_below(2) ? s->address : with_port(s->address, 0);
+		break;
 	case RDMAFD_IOC_CONNECT:
 		a->address = s->address;
 		break;

@@ -121,7 +121,8 @@ static bool is_quiet(const struct pair *pair)
 {
 	uint64_t before = work_done(pair);
 
-	sleep_us(200000);
+	/* Within a second, a write that got no answer is followed by one request to confirm it. */
+	sleep_us(1200000);
 	return work_done(pair) == before;
 }
 

@@ -33,7 +33,7 @@ command.sh.needs := talk inert-static inert-32
 fallback.sh.needs := talk
 # It removes a device and the module.
 alone := fallback.sh
-quick := rdma-sockcheck rdma-lifetime fallback-readiness
+quick := rdma-sockcheck fallback-readiness
 
 host-tests := settings
 settings.cargo := -p rdmafd-settings --test parse
