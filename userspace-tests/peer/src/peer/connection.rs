@@ -149,6 +149,14 @@ impl Connection {
     /// The initiator's exchange of rings.
     pub fn start(&mut self) -> io::Result<()> {
         self.announce(self.incoming.ring())?;
+        if std::env::var("PROVIDER").is_ok_and(|provider| provider == "siw") {
+            for wait in [100, 400, 1600].map(Duration::from_millis) {
+                if self.take_arrival(wait)? {
+                    break;
+                }
+                self.send(kind::PING)?;
+            }
+        }
         self.until(|this| this.outgoing.ring.size != 0)
     }
 
