@@ -2,10 +2,18 @@
 
 //! An endpoint's options.
 
-use crate::{abstractions::cm, ioctl::check, protocol::wire::MIN_RING, uapi, window::MAX_RING};
+use crate::{
+    abstractions::{cm, socket, task::Net},
+    ioctl::check,
+    protocol::wire::MIN_RING,
+    uapi,
+    window::MAX_RING,
+};
 use core::{net::SocketAddr, time::Duration};
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
+/// How often to pick a port before giving up on finding one that TCP has free.
+const PORT_TRIES: usize = 32;
 const DEFAULT_RING: u32 = 512 << 10;
 const MAX_LINGER: Duration = Duration::from_secs(60);
 const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
@@ -141,14 +149,32 @@ impl Options {
         })
     }
 
-    /// Applies what must be set before an id is bound to `address`.
-    pub(crate) fn prepare(&self, id: &cm::Id, address: SocketAddr) -> Result {
-        if self.allow_tcp() {
-            id.exclude_iwarp()?;
+    /// Makes an id that is bound to `address`, and returns it with the port that it got.
+    pub(crate) fn bind<H: cm::Handler>(
+        &self,
+        net: &Net,
+        handler: &Arc<H>,
+        address: SocketAddr,
+    ) -> Result<(cm::Id, SocketAddr)> {
+        for _ in 0..PORT_TRIES {
+            let mut id = cm::Id::new(net, handler.clone())?;
+            if self.allow_tcp() {
+                id.exclude_iwarp()?;
+            }
+            // rdma_cm would apply it to IPv4 as well, and so let that wildcard claim both families.
+            if let Some(only) = self.v6only.filter(|_| address.is_ipv6()) {
+                id.set_v6only(only)?;
+            }
+            let bound = id.bind(address)?;
+            // iWARP needs the TCP port too, which rdma_cm does not think of when it picks one. A
+            // wildcard has no device yet, and may come to have such a one.
+            let picked = address.port() == 0 && !self.allow_tcp();
+            let iwarp = picked && id.device().map_or(true, |device| device.is_iwarp());
+            if !(iwarp && socket::is_taken_by_tcp(net, bound)) {
+                return Ok((id, bound));
+            }
         }
-        // rdma_cm would apply it to IPv4 as well, and so let that wildcard claim both families.
-        let v6only = self.v6only.filter(|_| address.is_ipv6());
-        v6only.map_or(Ok(()), |only| id.set_v6only(only))
+        Err(EADDRINUSE)
     }
 
     /// Applies what must be set before an id resolves its route, listens or accepts.

@@ -69,10 +69,9 @@ impl_has_delayed_work! {
 
 impl Port {
     fn bind(self: &Arc<Self>, bound: &mut Bound) -> Result {
-        let mut id = cm::Id::new(&self.owner.net, self.clone())?;
-        bound.options.prepare(&id, bound.address)?;
         let wildcard = bound.address.ip().is_unspecified();
-        let address = id.bind(bound.address).map_err(|error| {
+        let made = bound.options.bind(&self.owner.net, self, bound.address);
+        let (mut id, address) = made.map_err(|error| {
             // rdma_cm reports a clash with a wildcard as if the address were not this host's.
             if error == EADDRNOTAVAIL && (wildcard || self.is_local(bound)) {
                 EADDRINUSE

@@ -104,8 +104,8 @@ unsafe extern "C" fn handle<H: Handler>(
             // An error tells rdma_cm to destroy an id that nobody took.
             return request.id.map_or(0, |_| ECONNREFUSED.to_errno());
         }
-        // SAFETY: The id is valid, and a handler may take this next step.
         c::RDMA_CM_EVENT_ADDR_RESOLVED => {
+            // SAFETY: The id is valid, and a handler may take this next step.
             match unsafe { c::rdma_resolve_route(id, ROUTE_TIMEOUT_MS) } {
                 0 => return 0,
                 _ => EventKind::NoRoute,

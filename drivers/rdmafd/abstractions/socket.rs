@@ -88,6 +88,22 @@ pub(crate) fn route_source(net: &Net, peer: SocketAddr) -> Result<SocketAddr> {
     }
 }
 
+/// Whether a TCP socket in `net` has `address` already.
+pub(crate) fn is_taken_by_tcp(net: &Net, address: SocketAddr) -> bool {
+    let (family, kind) = (address::family(&address).into(), c::C_SOCK_STREAM as c_int);
+    let (mut socket, mut raw) = (ptr::null_mut(), RawAddress::from(address));
+    // SAFETY: The namespace outlives the socket, which is ours until it is released here. The
+    // address is valid for its length.
+    unsafe {
+        if c::sock_create_kern(net.as_raw(), family, kind, 0, &mut socket) != 0 {
+            return false;
+        }
+        let status = c::kernel_bind(socket, raw.as_ptr(), RawAddress::LENGTH);
+        c::sock_release(socket);
+        status == EADDRINUSE.to_errno()
+    }
+}
+
 /// # Safety
 ///
 /// `socket` must be alive.

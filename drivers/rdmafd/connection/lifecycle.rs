@@ -148,9 +148,7 @@ impl Connection {
             Lifecycle::new(None),
         )?;
         let room = Reservation::new()?;
-        let mut id = cm::Id::new(net, this.clone())?;
-        options.prepare(&id, local)?;
-        let local = id.bind(local)?;
+        let (mut id, local) = options.bind(net, &this, local)?;
         options.tune(&id)?;
         let device = id.device()?;
         let charge = CgroupCharge::new(device.clone())?;
