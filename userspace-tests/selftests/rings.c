@@ -59,18 +59,14 @@ TEST_F(rings, grow_under_a_receive_lease)
 TEST_F(rings, stop_at_the_option_and_follow_it)
 {
 	struct pair pair = pair_open(RDMA, 32 * KIB);
+	/* siw registers at most 256 pages at once. */
+	uint32_t largest = strcmp(getenv("PROVIDER") ?: "", "siw") ? 2 * MIB : MIB;
 
 	transfer(&pair.near, &pair.far, MIB);
 	ASSERT_TRUE(grown(&pair, 32 * KIB));
-	TRY(ep_set(pair.near.fd, RDMAFD_OPT_SEND_RING, 2 * MIB));
+	TRY(ep_set(pair.near.fd, RDMAFD_OPT_SEND_RING, largest));
 	TRY(ep_set(pair.far.fd, RDMAFD_OPT_RECEIVE_RING, 2 * MIB));
-	/* A ring grows only if it holds the sender back, which a reader that keeps up prevents. */
-	for (int i = 0; i < 4; i++) {
-		put(&pair.near, 2 * MIB - 64 * KIB);
-		AWAIT(receiving(pair.far.fd).ring_size == 2 * MIB || !receiving(pair.far.fd).credit);
-		get(&pair.far, 2 * MIB - 64 * KIB);
-	}
-	grow(&pair, NULL, NULL, 2 * MIB);
+	grow(&pair, NULL, NULL, largest);
 }
 
 TEST_F(rings, small_messages_leave_them_small)

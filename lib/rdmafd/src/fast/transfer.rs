@@ -83,7 +83,9 @@ enum Step {
     Peeked,
     /// The lease went during the copy, perhaps only to change the ring.
     Revoked,
-    Blocked { holder: u64 },
+    Blocked {
+        holder: u64,
+    },
     Kernel,
 }
 
