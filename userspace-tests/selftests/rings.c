@@ -60,7 +60,7 @@ TEST_F(rings, stop_at_the_option_and_follow_it)
 {
 	struct pair pair = pair_open(RDMA, 32 * KIB);
 	/* siw registers at most 256 pages at once. */
-	uint32_t largest = strcmp(getenv("PROVIDER") ?: "", "siw") ? 2 * MIB : MIB;
+	uint32_t largest = strcmp(setting("PROVIDER"), "siw") ? 2 * MIB : MIB;
 
 	transfer(&pair.near, &pair.far, MIB);
 	ASSERT_TRUE(grown(&pair, 32 * KIB));
