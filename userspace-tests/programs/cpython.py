@@ -25,7 +25,22 @@ GROUPS = {
 }
 
 # Cases that pass on TCP alone, each with its reason. docs/run.md lists them too.
-DIFFERENCES = {}
+PAIR_CASES = ["injected_authentication_failure", "ipv4", "ipv6", "recv", "send"]
+DIFFERENCES = {
+    **{
+        f"test.test_socket.PurePythonSocketPairTest.test_{case}": "names the loopback address"
+        for case in PAIR_CASES
+    },
+    **{
+        f"test.test_selectors.{kind}SelectorTestCase.test_select_read_write": "expects no latency"
+        for kind in ["Epoll", "Poll", "Select"]
+    },
+    **{
+        f"test.test_selectors.{kind}SelectorTestCase.test_above_fd_setsize": "passes the quota"
+        for kind in ["Epoll", "Poll"]
+    },
+    "test.test_selectors.EpollSelectorTestCase.test_close": "follows one that passes the quota",
+}
 
 CASE_DEADLINE = 300
 
