@@ -80,8 +80,12 @@ TEST_F(traffic_class, of_the_client_marks_both_directions)
 	ASSERT_EQ(expected, DSCP(class_on_the_wire(&pair.near, &pair.far)));
 }
 
+FIXTURE(neighbour) {};
+FIXTURE_SETUP(neighbour) {}
+FIXTURE_TEARDOWN(neighbour) {}
+
 /* rdma_cm can miss a quick ARP reply, and then waits out whatever timeout it was given. */
-TEST(connects_with_a_cold_neighbour_cache)
+TEST_F(neighbour, connects_with_a_cold_cache)
 {
 	int listener = listener_open(RDMA, AF_INET);
 
