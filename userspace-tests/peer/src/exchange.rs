@@ -254,17 +254,7 @@ fn long_message(variant: Variant) {
 
 fn unannounced_write(variant: Variant) {
     let mut pair = variant.join();
-    let ring = pair.peer.outgoing.ring;
-    let request = Request::Write {
-        address: ring.address,
-        key: ring.key,
-        immediate: None,
-    };
-    assert!(pair
-        .peer
-        .link
-        .post(request, &pattern::bytes(0..100))
-        .unwrap());
+    write_unannounced(&mut pair, &pattern::bytes(0..100));
     pair.peer.ping().unwrap();
     assert_eq!(
         errno(pair.module.receive(&mut [0], libc::MSG_DONTWAIT)),
@@ -274,6 +264,17 @@ fn unannounced_write(variant: Variant) {
     pair.peer.outgoing.sent = 100;
     pair.peer.write_all(&pattern::bytes(100..200)).unwrap();
     pattern::expect(&pair.module, 0..200);
+}
+
+/// Writes at the start of the module's ring, with no message to say so.
+fn write_unannounced(pair: &mut Pair, bytes: &[u8]) {
+    let ring = pair.peer.outgoing.ring;
+    let request = Request::Write {
+        address: ring.address,
+        key: ring.key,
+        immediate: None,
+    };
+    assert!(pair.peer.link.post(request, bytes).unwrap());
 }
 
 fn blank_ring(variant: Variant) {
@@ -291,17 +292,7 @@ fn blank_ring(variant: Variant) {
         );
 
         // Leaves dirty pages for the next round to be given.
-        let ring = pair.peer.outgoing.ring;
-        let request = Request::Write {
-            address: ring.address,
-            key: ring.key,
-            immediate: None,
-        };
-        assert!(pair
-            .peer
-            .link
-            .post(request, &vec![0xff; size as usize])
-            .unwrap());
+        write_unannounced(&mut pair, &vec![0xff; size as usize]);
         let id = pair.module.status().unwrap().id;
         drop(pair);
         let gone = || {
