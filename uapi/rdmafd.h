@@ -195,12 +195,14 @@ struct rdmafd_sockopt {
  * @msg_flags: MSG_DONTWAIT, MSG_NOSIGNAL, MSG_MORE, MSG_EOR, MSG_PEEK,
  *	MSG_WAITALL, MSG_TRUNC; any other is EOPNOTSUPP over RDMA
  * @flags: RDMAFD_IO_VECTOR, RDMAFD_IO_PARTIAL
+ * @waited: as in struct rdmafd_wait, but in only
  */
 struct rdmafd_io {
 	__aligned_u64 data;
 	__aligned_u64 length;
 	__u32 msg_flags;
 	__u32 flags;
+	__aligned_u64 waited;
 };
 
 enum rdmafd_direction {
@@ -302,12 +304,15 @@ enum rdmafd_wait_result {
  * @flags: RDMAFD_WAIT_DONTWAIT, RDMAFD_WAIT_PARTIAL
  * @bytes: to send: how many the caller has left. The wait ends with room for
  *	all of them, or for at least 4096. To receive: zero
+ * @waited: in and out: microseconds of the timeout that the caller has used.
+ *	Start a call with zero, and pass the result to its next wait
  */
 struct rdmafd_wait {
 	__aligned_u64 holder;
 	__u32 direction;
 	__u32 flags;
 	__aligned_u64 bytes;
+	__aligned_u64 waited;
 };
 
 /**
@@ -677,7 +682,7 @@ enum rdmafd_ioctl {
 	RDMAFD_IOC_LEASE	= _IOWR(RDMAFD_IOC_TYPE, 0x21, struct rdmafd_lease),
 	/* The argument is 0. */
 	RDMAFD_IOC_KICK		= _IO(RDMAFD_IOC_TYPE, 0x22),
-	RDMAFD_IOC_WAIT		= _IOW(RDMAFD_IOC_TYPE, 0x23, struct rdmafd_wait),
+	RDMAFD_IOC_WAIT		= _IOWR(RDMAFD_IOC_TYPE, 0x23, struct rdmafd_wait),
 	RDMAFD_IOC_CONSUME	= _IOW(RDMAFD_IOC_TYPE, 0x24, struct rdmafd_consume),
 	/* Revokes both leases. The argument is an enum rdmafd_cause. */
 	RDMAFD_IOC_MIGRATE	= _IO(RDMAFD_IOC_TYPE, 0x25),

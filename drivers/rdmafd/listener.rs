@@ -68,15 +68,15 @@ pub(crate) struct Listener {
 impl Listener {
     pub(crate) fn new(identity: Arc<Identity>, terms: Terms) -> Result<Arc<Self>> {
         let listener = pin_init!(Self {
-                   identity,
-                   state <- new_mutex!(State {
-                       terms,
-                       queue: KVec::new(),
-                       handshakes: 0,
-        rejections: 0,
-                       open: true,
-                   }),
-               });
+            identity,
+            state <- new_mutex!(State {
+                terms,
+                queue: KVec::new(),
+                handshakes: 0,
+                rejections: 0,
+                open: true,
+            }),
+        });
         Arc::pin_init(listener, GFP_KERNEL_ACCOUNT)
     }
 

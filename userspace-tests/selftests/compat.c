@@ -29,7 +29,7 @@ TEST_F(leased, vectors_are_the_callers_own)
 {
 	uint8_t bytes[300];
 	struct iovec vector[] = { { bytes, 100 }, { bytes + 100, 200 } };
-	struct rdmafd_io io = { user_pointer(vector), ARRAY_SIZE(vector), 0, RDMAFD_IO_VECTOR };
+	struct rdmafd_io io = { user_pointer(vector), ARRAY_SIZE(vector), 0, RDMAFD_IO_VECTOR, 0 };
 
 	pattern_fill(bytes, 0, sizeof(bytes));
 	ASSERT_EQ(300, ioctl(self->far.fd, RDMAFD_IOC_SEND, &io));

@@ -414,16 +414,25 @@ impl Connection {
     ) -> Result<u32> {
         let direction = Direction::from_abi(request.direction)?;
         let bytes = request.bytes.try_into().unwrap_or(usize::MAX);
+        let mut may_wait_again = patience.partial;
         self.wait(direction, patience, |engine| {
+            // The holder would run the handler and go on to its next wait, which nothing would end.
+            if may_wait_again && !patience.nonblocking && current!().signal_pending() {
+                return Step::Pending;
+            }
+            let step = engine.lane_result(request.holder, direction, bytes);
+            may_wait_again |= direction == Direction::Send;
             // The holder is about to act on the lane, so that must be up to date.
-            engine.service();
-            engine.lane_result(request.holder, direction, bytes)
+            if matches!(step, Step::Ready(_)) {
+                engine.service();
+            }
+            step
         })
     }
 
     /// Takes bytes that were read in place, if they are still the next in the stream.
     pub(crate) fn consume(self: &Arc<Self>, request: &uapi::rdmafd_consume) -> Result {
-        self.wait(Direction::Receive, Patience::NONE, |engine| {
+        self.wait(Direction::Receive, Patience::new(true), |engine| {
             if engine.side(Direction::Receive).busy {
                 return Step::Busy;
             }

@@ -25,16 +25,31 @@ use kernel::{
 /// How a call may wait.
 #[derive(Clone, Copy)]
 pub(crate) struct Patience {
-    pub(crate) nonblocking: bool,
+    pub(super) nonblocking: bool,
     /// It has moved bytes, so it must not be restarted.
-    pub(crate) partial: bool,
+    pub(super) partial: bool,
+    /// A timeout covers a whole call, however often that waits.
+    started: Duration,
 }
 
 impl Patience {
-    pub(super) const NONE: Self = Self {
-        nonblocking: true,
-        partial: false,
-    };
+    /// For a call that starts now.
+    pub(crate) fn new(nonblocking: bool) -> Self {
+        Self::resumed(nonblocking, false, Duration::ZERO)
+    }
+
+    /// For a call that began on the fast path, and has `waited` there.
+    pub(crate) fn resumed(nonblocking: bool, partial: bool, waited: Duration) -> Self {
+        Self {
+            nonblocking,
+            partial,
+            started: task::now().saturating_sub(waited),
+        }
+    }
+
+    pub(crate) fn waited(self) -> Duration {
+        task::now().saturating_sub(self.started)
+    }
 
     /// The errno of a wait that ended early, as on a socket.
     pub(crate) fn error(self, why: Interruption, timeout: Option<Duration>) -> Error {
@@ -101,7 +116,8 @@ impl Connection {
         }
 
         self.sleeper_count.fetch_add(1, Relaxed);
-        let result = on_queues([Some(self.sleepers.head())], false, timeout, |sleeper| {
+        let left = timeout.map(|timeout| timeout.saturating_sub(patience.waited()));
+        let result = on_queues([Some(self.sleepers.head())], false, left, |sleeper| {
             self.sleep(sleeper, spin, patience.nonblocking, step)
         });
         // Pairs with the barrier in `interrupt`.

@@ -62,10 +62,7 @@ impl Endpoint {
             let state = self.lock();
             (state.socket.clone(), state.options.receive_timeout)
         };
-        let patience = Patience {
-            nonblocking: false,
-            partial: false,
-        };
+        let patience = Patience::new(false);
         let queues = [
             Some(self.pollers().head()),
             socket.as_ref().map(Socket::waiters),

@@ -13,6 +13,7 @@ use crate::{
     connection::Patience,
     driver,
     ioctl::{self, check, decode_address, dispatch, user_pointer, Argument},
+    options::micros,
     protocol::subnet::Subnet,
     uapi,
 };
@@ -25,12 +26,13 @@ use kernel::{
 
 const MAX_SUBNETS: u32 = 256;
 
-fn wait_patience(file: &File, flags: u32) -> Result<Patience> {
+fn wait_patience(file: &File, flags: u32, waited: u64) -> Result<Patience> {
     check(flags & !(uapi::RDMAFD_WAIT_DONTWAIT | uapi::RDMAFD_WAIT_PARTIAL) == 0)?;
-    Ok(Patience {
-        nonblocking: flags & uapi::RDMAFD_WAIT_DONTWAIT != 0 || is_nonblocking(file),
-        partial: flags & uapi::RDMAFD_WAIT_PARTIAL != 0,
-    })
+    Ok(Patience::resumed(
+        flags & uapi::RDMAFD_WAIT_DONTWAIT != 0 || is_nonblocking(file),
+        flags & uapi::RDMAFD_WAIT_PARTIAL != 0,
+        Duration::from_micros(waited),
+    ))
 }
 
 fn read_subnets(request: uapi::rdmafd_allow) -> Result<KVec<Subnet>> {
@@ -60,7 +62,7 @@ impl Endpoint {
                 check(argument.value()? == 0)?;
                 self.open_connection().map(|connection| connection.kick())
             },
-            RDMAFD_IOC_WAIT => return self.wait(file, argument.read()?),
+            RDMAFD_IOC_WAIT => return self.wait(file, argument),
             RDMAFD_IOC_SEND => return self.transfer(argument.read()?, true, nonblocking),
             RDMAFD_IOC_RECEIVE => return self.transfer(argument.read()?, false, nonblocking),
             RDMAFD_IOC_ACCEPT => return self.accept(argument, nonblocking),
@@ -119,7 +121,7 @@ impl Endpoint {
             RDMAFD_IOC_WAIT_SENT => {
                 let request: uapi::rdmafd_wait_sent = argument.read()?;
                 check(request.reserved == 0)?;
-                let patience = wait_patience(file, request.flags)?;
+                let patience = wait_patience(file, request.flags, 0)?;
                 self.open_connection()?.wait_sent(request.end, patience)
             },
             RDMAFD_IOC_SOCKET => {
@@ -161,13 +163,20 @@ impl Endpoint {
         Ok(0)
     }
 
-    fn wait(&self, file: &File, request: uapi::rdmafd_wait) -> Result<isize> {
-        let patience = wait_patience(file, request.flags)?;
+    fn wait(&self, file: &File, argument: Argument) -> Result<isize> {
+        let mut request: uapi::rdmafd_wait = argument.read()?;
+        let patience = wait_patience(file, request.flags, request.waited)?;
         check(request.direction == uapi::RDMAFD_SEND || request.bytes == 0)?;
         let result = match self.open_connection() {
             Ok(connection) => connection.wait_on_lane(&request, patience)?,
             Err(_) => uapi::RDMAFD_WAIT_REVOKED,
         };
+        // The clock is coarse, so most waits have nothing to report.
+        let waited = micros(patience.waited());
+        if waited > request.waited {
+            request.waited = waited;
+            argument.write(&request)?;
+        }
         Ok(result as isize)
     }
 
@@ -183,10 +192,12 @@ impl Endpoint {
         };
         let flags = request.msg_flags | if nonblocking { message::DONTWAIT } else { 0 };
         let partial = request.flags & uapi::RDMAFD_IO_PARTIAL != 0;
+        let waited = Duration::from_micros(request.waited);
+        let patience = Patience::resumed(flags & message::DONTWAIT != 0, partial, waited);
         let count = if send {
-            buffers.source(|from| self.send(from, flags, partial))
+            buffers.source(|from| self.send(from, flags, patience))
         } else {
-            buffers.dest(|to| self.receive(to, flags, uapi::RDMAFD_CAUSE_READ, partial))
+            buffers.dest(|to| self.receive(to, flags, uapi::RDMAFD_CAUSE_READ, patience))
         };
         Ok(count? as isize)
     }
@@ -245,10 +256,7 @@ impl Endpoint {
         check(request.msg_flags & !(message::DONTWAIT | message::NOSIGNAL) == 0)?;
         // Find a bad pointer now, while no byte has been taken.
         argument.write(&request)?;
-        let patience = Patience {
-            nonblocking: nonblocking || request.msg_flags & message::DONTWAIT != 0,
-            partial: false,
-        };
+        let patience = Patience::new(nonblocking || request.msg_flags & message::DONTWAIT != 0);
         let taken = self
             .open_connection()?
             .send_buffer(&mut request, patience)?;

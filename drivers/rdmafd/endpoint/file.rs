@@ -29,13 +29,6 @@ fn message_flags(io: Io) -> u32 {
     flag(io.nonblocking, message::DONTWAIT) | flag(io.no_signal, message::NOSIGNAL)
 }
 
-fn patience(flags: u32, partial: bool) -> Patience {
-    Patience {
-        nonblocking: flags & message::DONTWAIT != 0,
-        partial,
-    }
-}
-
 fn broken_pipe(flags: u32) -> Result<usize> {
     if flags & message::NOSIGNAL == 0 {
         task::raise_sigpipe();
@@ -48,9 +41,8 @@ impl Endpoint {
         &self,
         from: &mut IovIterSource<'_>,
         flags: u32,
-        partial: bool,
+        patience: Patience,
     ) -> Result<usize> {
-        let patience = patience(flags, partial);
         match self.settled_carrier(Direction::Send, patience)? {
             Carrier::Rdma(connection) => connection.send(from, flags, patience),
             Carrier::Tcp(socket) => socket.send(from, flags),
@@ -63,9 +55,8 @@ impl Endpoint {
         to: &mut IovIterDest<'_>,
         flags: u32,
         cause: u32,
-        partial: bool,
+        patience: Patience,
     ) -> Result<usize> {
-        let patience = patience(flags, partial);
         match self.settled_carrier(Direction::Receive, patience)? {
             Carrier::Rdma(connection) => connection.receive(to, flags, cause, patience),
             Carrier::Tcp(socket) => socket.receive(to, flags),
@@ -122,18 +113,15 @@ impl Stream for Endpoint {
         } else {
             uapi::RDMAFD_CAUSE_READ
         };
-        self.receive(to, message_flags(io), cause, false)
+        self.receive(to, message_flags(io), cause, Patience::new(io.nonblocking))
     }
 
     fn write(&self, from: &mut IovIterSource<'_>, io: Io) -> Result<usize> {
-        self.send(from, message_flags(io), false)
+        self.send(from, message_flags(io), Patience::new(io.nonblocking))
     }
 
     fn splice_write(&self, splice: &mut Splice<'_>) -> Result<usize> {
-        let patience = Patience {
-            nonblocking: splice.is_nonblocking(),
-            partial: false,
-        };
+        let patience = Patience::new(splice.is_nonblocking());
         match self.settled_carrier(Direction::Send, patience)? {
             Carrier::Rdma(connection) => connection.splice(splice, patience),
             Carrier::Tcp(socket) => splice.forward(&socket),

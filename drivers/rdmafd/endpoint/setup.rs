@@ -185,11 +185,7 @@ impl Endpoint {
         if new && nonblocking {
             return Err(unfinished);
         }
-        let patience = Patience {
-            nonblocking,
-            partial: false,
-        };
-        let waited = connection.wait_for_handshake(Direction::Send, patience);
+        let waited = connection.wait_for_handshake(Direction::Send, Patience::new(nonblocking));
         waited.map_err(|error| if error == EAGAIN { unfinished } else { error })?;
 
         let mut state = self.lock();

@@ -112,6 +112,7 @@ pub struct rdmafd_io {
     pub length: __u64,
     pub msg_flags: __u32,
     pub flags: __u32,
+    pub waited: __u64,
 }
 pub const RDMAFD_SEND: rdmafd_direction = 0;
 pub const RDMAFD_RECEIVE: rdmafd_direction = 1;
@@ -188,6 +189,7 @@ pub struct rdmafd_wait {
     pub direction: __u32,
     pub flags: __u32,
     pub bytes: __u64,
+    pub waited: __u64,
 }
 #[repr(C)]
 #[repr(align(8))]
@@ -420,14 +422,14 @@ pub const RDMAFD_IOC_PEER: rdmafd_ioctl = 2149111574;
 pub const RDMAFD_IOC_SET_OPTION: rdmafd_ioctl = 1074845463;
 pub const RDMAFD_IOC_GET_OPTION: rdmafd_ioctl = 3222329112;
 pub const RDMAFD_IOC_ALLOW: rdmafd_ioctl = 1074845465;
-pub const RDMAFD_IOC_SEND: rdmafd_ioctl = 1075369754;
-pub const RDMAFD_IOC_RECEIVE: rdmafd_ioctl = 1075369755;
+pub const RDMAFD_IOC_SEND: rdmafd_ioctl = 1075894042;
+pub const RDMAFD_IOC_RECEIVE: rdmafd_ioctl = 1075894043;
 pub const RDMAFD_IOC_STATUS: rdmafd_ioctl = 2189481756;
 pub const RDMAFD_IOC_EXPORT: rdmafd_ioctl = 3226523421;
 pub const RDMAFD_IOC_ATTACH: rdmafd_ioctl = 3224426272;
 pub const RDMAFD_IOC_LEASE: rdmafd_ioctl = 3223377697;
 pub const RDMAFD_IOC_KICK: rdmafd_ioctl = 55074;
-pub const RDMAFD_IOC_WAIT: rdmafd_ioctl = 1075369763;
+pub const RDMAFD_IOC_WAIT: rdmafd_ioctl = 3223377699;
 pub const RDMAFD_IOC_CONSUME: rdmafd_ioctl = 1075369764;
 pub const RDMAFD_IOC_MIGRATE: rdmafd_ioctl = 55077;
 pub const RDMAFD_IOC_REGISTER: rdmafd_ioctl = 3222853424;

@@ -63,6 +63,7 @@ impl rdmafd_io {
             length: length as u64,
             msg_flags: msg_flags as u32,
             flags,
+            waited: 0,
         }
     }
 }
@@ -79,6 +80,7 @@ impl rdmafd_wait {
             direction: direction as u32,
             flags,
             bytes,
+            waited: 0,
         }
     }
 }
