@@ -9,7 +9,7 @@ use crate::{
         task::{MemoryCgroup, Net, User},
         wait::WaitQueue,
     },
-    ioctl,
+    address,
     quota::{Account, Charge, Pages, Resource},
     uapi,
 };
@@ -93,7 +93,7 @@ impl Identity {
 
     /// An address as user space is given it.
     pub(crate) fn present(&self, address: SocketAddr) -> uapi::rdmafd_address {
-        ioctl::encode_address(self.in_family(address))
+        address::encode(self.in_family(address))
     }
 
     /// A status with the fields that never change.

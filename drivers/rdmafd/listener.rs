@@ -4,9 +4,9 @@
 
 use crate::{
     abstractions::{cm, wait::events},
+    address::canonical,
     connection::{Backlog, Connection},
     identity::Identity,
-    ioctl::canonical,
     options::Options,
     protocol::{
         subnet::Subnet,

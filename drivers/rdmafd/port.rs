@@ -4,7 +4,7 @@
 
 use crate::{
     abstractions::cm::{self, EventKind},
-    driver,
+    cm_id, driver,
     failure::Failure,
     identity::Owner,
     listener::{Listener, MAX_BACKLOG},
@@ -70,7 +70,7 @@ impl_has_delayed_work! {
 impl Port {
     fn bind(self: &Arc<Self>, bound: &mut Bound) -> Result {
         let wildcard = bound.address.ip().is_unspecified();
-        let made = bound.options.bind(&self.owner.net, self, bound.address);
+        let made = cm_id::bind(&bound.options, &self.owner.net, self, bound.address);
         let (mut id, address) = made.map_err(|error| {
             // rdma_cm reports a clash with a wildcard as if the address were not this host's.
             if error == EADDRNOTAVAIL && (wildcard || self.is_local(bound)) {
@@ -97,7 +97,7 @@ impl Port {
     }
 
     fn listen(id: &cm::Id, options: &Options) -> Result {
-        options.tune(id)?;
+        cm_id::tune(options, id)?;
         id.listen(MAX_BACKLOG)
     }
 

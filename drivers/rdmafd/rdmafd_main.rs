@@ -17,8 +17,11 @@
 //! 6. The rest, none of which nest
 
 mod abstractions;
+mod address;
+mod cm_id;
 mod connection;
 mod control;
+mod direction;
 mod endpoint;
 mod failure;
 mod identity;

@@ -7,70 +7,68 @@
 //! no reference and gives the process no way to pin them.
 
 use super::{c, inode, pages::Pages};
-use core::{marker::PhantomData, mem::zeroed, ops::Range};
+use core::{mem::zeroed, ops::Range};
 use kernel::{
     fs::File,
     mm::virt::{flags, VmaNew, VmaRef},
     page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
-    sync::{aref::ARef, Arc},
+    sync::{aref::ARef, new_mutex, Arc, Mutex},
 };
 
 /// Pages mapped on one fault.
 const FAULT_AROUND: usize = 16;
 
-/// Supplies the pages of a [`Backing`].
-pub(crate) trait Faults: Send + Sync + 'static {
-    /// Resolves a fault with [`Fault::map`]. An error kills the process.
-    fn fault(&self, fault: &Fault<'_>) -> Result;
+/// The ranges of a [`Backing`].
+const PANES: usize = 3;
+
+/// What a range of a [`Backing`] shows.
+pub(crate) enum View<T> {
+    /// One page, over and over, which is zero at first and is shown nowhere else.
+    Blank,
+    /// These pages, and past their end the blank one.
+    Pages(Arc<Pages<T>>),
+    /// Nothing; an access raises `SIGBUS`.
+    Lost,
 }
 
-/// A page fault.
-///
 /// # Invariants
 ///
-/// `area` is a locked `VM_PFNMAP` mapping that contains `address`, which is at `offset` of its file.
-pub(crate) struct Fault<'a> {
-    area: &'a VmaRef,
-    address: usize,
-    offset: usize,
+/// While the pane is unlocked, only pages of `view` and of `blank` are mapped at `offsets`.
+struct Pane<T> {
+    offsets: Range<usize>,
+    view: View<T>,
+    blank: Option<Pages<()>>,
 }
 
-impl Fault<'_> {
-    /// The offset in the file of the page that is missing.
-    pub(crate) fn offset(&self) -> usize {
-        self.offset
-    }
+/// The `private_data` of a [`Backing`]'s file, which its mappings keep alive.
+type Panes<T> = Mutex<[Pane<T>; PANES]>;
 
-    /// Maps the page at `position` of `pages`, and some that follow it.
-    ///
-    /// Call [`Backing::unmap`] before dropping `pages` while a mapping may exist, and keep faults
-    /// from mapping them again. Otherwise the process keeps access to memory that has been freed.
-    pub(crate) fn map<T>(&self, pages: &Pages<T>, position: usize) -> Result {
-        let (area, end) = (self.area.as_ptr(), self.area.end());
-        let pages = pages
-            .raw()
-            .iter()
-            .skip(position / PAGE_SIZE)
-            .take(FAULT_AROUND);
-        for (address, &page) in (self.address..end).step_by(PAGE_SIZE).zip(pages) {
-            // SAFETY: By the invariant the mapping is of the right kind, and the address is in it.
-            let result = unsafe { c::vmf_insert_pfn(area, address, c::rdmafd_page_to_pfn(page)) };
-            if result != c::C_VM_FAULT_NOPAGE && address == self.address {
-                return Err(ENOMEM);
+impl<T> Pane<T> {
+    /// The pages to map from `offset` on. There is at least one.
+    fn pages(&mut self, offset: usize) -> Result<&[*mut c::page]> {
+        let index = (offset - self.offsets.start) / PAGE_SIZE;
+        let most = FAULT_AROUND.min((self.offsets.end - offset).div_ceil(PAGE_SIZE));
+        match (&self.view, &mut self.blank) {
+            (View::Lost, _) => Err(EFAULT),
+            (View::Pages(pages), _) if index < pages.raw().len() => {
+                let rest = &pages.raw()[index..];
+                Ok(&rest[..most.min(rest.len())])
             }
+            (_, Some(blank)) => Ok(blank.raw()),
+            (_, blank) => Ok(blank.insert(Pages::zeroed(PAGE_SIZE, ())?).raw()),
         }
-        Ok(())
     }
 }
 
-/// The file behind some mappings. They keep it, and so its `T`, alive.
+/// The file behind some mappings. It keeps the pages that it shows alive, and unmaps them before it
+/// lets them go.
 pub(crate) struct Backing<T> {
     file: ARef<File>,
-    _faults: PhantomData<Arc<T>>,
+    panes: Arc<Panes<T>>,
 }
 
-impl<T: Faults> Backing<T> {
+impl<T: Send + Sync + 'static> Backing<T> {
     const FILE_OPERATIONS: &'static c::file_operations = &c::file_operations {
         owner: inode::THIS_MODULE,
         release: Some(release),
@@ -84,12 +82,19 @@ impl<T: Faults> Backing<T> {
         ..unsafe { zeroed() }
     };
 
-    pub(crate) fn new(faults: Arc<T>) -> Result<Self> {
-        let number = inode::next_number();
+    /// Makes a file with a blank pane at each of these ranges of whole pages.
+    pub(crate) fn new(ranges: [Range<usize>; PANES]) -> Result<Self> {
+        let panes = ranges.map(|offsets| Pane {
+            offsets,
+            view: View::Blank,
+            blank: None,
+        });
+        let panes: Arc<Panes<T>> = Arc::pin_init(new_mutex!(panes), GFP_KERNEL_ACCOUNT)?;
+        let (data, number) = (panes.clone(), inode::next_number());
         Ok(Self {
             // SAFETY: The operations are static and ours, and `release` calls `released`.
-            file: unsafe { inode::create(faults, number, 0, Self::FILE_OPERATIONS, None) }?,
-            _faults: PhantomData,
+            file: unsafe { inode::create(data, number, 0, Self::FILE_OPERATIONS, None) }?,
+            panes,
         })
     }
 
@@ -113,9 +118,28 @@ impl<T: Faults> Backing<T> {
         Ok(())
     }
 
-    /// Removes the pages at these offsets from every mapping.
-    pub(crate) fn unmap(&self, offsets: Range<usize>) {
-        let (start, length) = (offsets.start as i64, offsets.len() as i64);
+    /// Has a pane show `pages`, or be blank.
+    pub(crate) fn show(&self, pane: usize, pages: Option<&Arc<Pages<T>>>) {
+        let mut panes = self.panes.lock();
+        match (&panes[pane].view, pages) {
+            (View::Pages(shown), Some(pages)) if Arc::ptr_eq(shown, pages) => {}
+            (View::Blank, None) => {}
+            _ => {
+                self.unmap(&panes[pane]);
+                panes[pane].view = pages.cloned().map_or(View::Blank, View::Pages);
+            }
+        }
+    }
+
+    /// Changes what a pane shows. Meanwhile an access to it waits in its fault.
+    pub(crate) fn change(&self, pane: usize, next: impl FnOnce(&View<T>) -> View<T>) {
+        let mut panes = self.panes.lock();
+        self.unmap(&panes[pane]);
+        panes[pane].view = next(&panes[pane].view);
+    }
+
+    fn unmap(&self, pane: &Pane<T>) {
+        let (start, length) = (pane.offsets.start as i64, pane.offsets.len() as i64);
         // SAFETY: The file keeps its address space alive.
         unsafe { c::unmap_mapping_range((*self.file.as_ptr()).f_mapping, start, length, 1) };
     }
@@ -139,21 +163,30 @@ unsafe extern "C" fn release(_: *mut c::inode, _: *mut c::file) -> c_int {
 /// # Safety
 ///
 /// To be called only on a fault in a mapping that `Backing::<T>::back` set up.
-unsafe extern "C" fn fault<T: Faults>(raw: *mut c::vm_fault) -> c::vm_fault_t {
+unsafe extern "C" fn fault<T>(raw: *mut c::vm_fault) -> c::vm_fault_t {
     // SAFETY: The fault is valid and its mapping locked. The mapping keeps its file alive, whose
-    // `private_data` is a `T`.
-    let (faults, fault) = unsafe {
-        let raw = &(*raw).__bindgen_anon_1;
-        let fault = Fault {
-            area: VmaRef::from_raw(raw.vma),
-            address: raw.address,
-            offset: raw.pgoff << PAGE_SHIFT,
-        };
-        (&*(*(*raw.vma).vm_file).private_data.cast::<T>(), fault)
+    // `private_data` is a `Panes<T>`.
+    let (fault, area, panes) = unsafe {
+        let fault = &(*raw).__bindgen_anon_1;
+        let panes = (*(*fault.vma).vm_file).private_data.cast::<Panes<T>>();
+        (fault, VmaRef::from_raw(fault.vma), &*panes)
     };
-    match faults.fault(&fault) {
-        Ok(()) => c::C_VM_FAULT_NOPAGE,
-        Err(error) if error == ENOMEM => c::C_VM_FAULT_OOM,
-        Err(_) => c::C_VM_FAULT_SIGBUS,
+    let offset = fault.pgoff << PAGE_SHIFT;
+    let mut panes = panes.lock();
+    let pane = panes.iter_mut().find(|pane| pane.offsets.contains(&offset));
+    let pages = match pane.ok_or(EFAULT).and_then(|pane| pane.pages(offset)) {
+        Ok(pages) => pages,
+        Err(error) if error == ENOMEM => return c::C_VM_FAULT_OOM,
+        Err(_) => return c::C_VM_FAULT_SIGBUS,
+    };
+    for (address, &page) in (fault.address..area.end()).step_by(PAGE_SIZE).zip(pages) {
+        // SAFETY: The mapping is `VM_PFNMAP` and the address is in it. The page is the locked
+        // pane's, at its offsets, so by the pane's invariant it is unmapped before it is freed.
+        let result =
+            unsafe { c::vmf_insert_pfn(area.as_ptr(), address, c::rdmafd_page_to_pfn(page)) };
+        if result != c::C_VM_FAULT_NOPAGE && address == fault.address {
+            return c::C_VM_FAULT_OOM;
+        }
     }
+    c::C_VM_FAULT_NOPAGE
 }

@@ -12,7 +12,7 @@ use kernel::{
     iov::{IovIterDest, IovIterSource},
     page::PAGE_SIZE,
     prelude::*,
-    sync::atomic::Atomic,
+    sync::{atomic::Atomic, Arc},
 };
 
 /// Splits a range of bytes into (page index, offset in the page, length), going round `count` pages.
@@ -207,23 +207,23 @@ impl<T> Drop for Pages<T> {
 ///
 /// `base` is the address of the only page of `pages`.
 pub(crate) struct SharedWords<T> {
-    pages: Pages<T>,
+    pages: Arc<Pages<T>>,
     base: *mut u8,
 }
 
 // SAFETY: The page is accessed only atomically.
-unsafe impl<T: Send> Send for SharedWords<T> {}
+unsafe impl<T: Send + Sync> Send for SharedWords<T> {}
 // SAFETY: As above.
-unsafe impl<T: Sync> Sync for SharedWords<T> {}
+unsafe impl<T: Send + Sync> Sync for SharedWords<T> {}
 
 impl<T> SharedWords<T> {
     pub(crate) fn new(payment: T) -> Result<Self> {
-        let pages = Pages::zeroed(PAGE_SIZE, payment)?;
+        let pages = Arc::new(Pages::zeroed(PAGE_SIZE, payment)?, GFP_KERNEL_ACCOUNT)?;
         let base = pages.address(0, PAGE_SIZE).ok_or(ENOMEM)?;
         Ok(Self { pages, base })
     }
 
-    pub(crate) fn pages(&self) -> &Pages<T> {
+    pub(crate) fn pages(&self) -> &Arc<Pages<T>> {
         &self.pages
     }
 

@@ -9,10 +9,10 @@ use super::{
     Connection,
 };
 use crate::{
+    direction::Direction,
     ioctl::check,
     quota::{Account, Pages, Resource},
     uapi,
-    window::Direction,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 

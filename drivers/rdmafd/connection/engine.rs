@@ -4,7 +4,8 @@
 
 use super::{
     buffers::Buffers,
-    lease::{Holders, Side},
+    holders::Holders,
+    lease::Side,
     rings::{ReceiveRing, SendBuffer},
     spans::Spans,
     timers::Timers,
@@ -18,6 +19,7 @@ use crate::{
         verbs::{Completion, QueuePair, Region, Signal, Status, DEPTH, MESSAGE_SIZE},
         wait::events,
     },
+    direction::Direction,
     failure::Failure,
     identity::Owner,
     options::Options,
@@ -31,7 +33,6 @@ use crate::{
     },
     quota::{Charge, Resource},
     uapi,
-    window::Direction,
 };
 use core::{mem::take, time::Duration};
 use kernel::{

@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     abstractions::{dma::DmaBytes, socket::message, stream_file::Splice, task},
+    direction::Direction,
     protocol::outcome::Write,
     quota::Pages,
     uapi,
-    window::Direction,
 };
 use kernel::{
     iov::{IovIterDest, IovIterSource},

@@ -4,94 +4,21 @@
 
 use super::{
     engine::Engine,
+    holders::Holder,
     rings::ATOMIC_WRITE,
     spans::{Mapped, Source},
     wait::{Patience, Step},
     Connection,
 };
 use crate::{
-    abstractions::task::{self, now, FileTable, Process, User},
+    abstractions::task::{now, FileTable},
+    direction::Direction,
     failure::Failure,
-    protocol::lane::{self, Epoch, Grant, Scribbled},
+    protocol::lane::{Epoch, Grant, Scribbled},
     uapi,
-    window::{Direction, Window},
 };
 use core::time::Duration;
-use kernel::{
-    mm::virt::VmaNew,
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
-};
-
-const MAX_HOLDERS: usize = 16;
-
-/// Ids are never used again, so a holder that asks on another connection's descriptor finds out.
-static LAST_HOLDER: Atomic<u64> = Atomic::new(0);
-
-/// A file table's attachment to a connection. It ends before that table can be freed, since
-/// closing any descriptor of the connection ends it.
-pub(super) struct Holder {
-    id: u64,
-    table: FileTable,
-    process: Process,
-    user: User,
-    window: Window,
-}
-
-struct Attached {
-    holder: Arc<Holder>,
-    /// Only this holder is ever granted this ring, and only once it has asked again.
-    ring: Option<Mapped>,
-}
-
-/// The holders, oldest first.
-#[derive(Default)]
-pub(super) struct Holders {
-    attached: KVec<Attached>,
-    last_serial: u8,
-}
-
-impl Holders {
-    /// The index of the caller's holder with this id.
-    fn find(&self, id: u64) -> Result<usize> {
-        let (mut attached, table) = (self.attached.iter(), FileTable::current());
-        let index = attached.position(|own| own.holder.id == id && own.holder.table == table);
-        index.ok_or(ESTALE)
-    }
-
-    /// The memory of their rings and control pages.
-    pub(super) fn memory(&self) -> usize {
-        let ring = |own: &Attached| own.ring.as_ref().map_or(0, |ring| ring.pages().size());
-        self.attached
-            .iter()
-            .map(|own| kernel::page::PAGE_SIZE + ring(own))
-            .sum()
-    }
-
-    /// Takes the send rings from the device. Holders keep seeing them.
-    pub(super) fn unmap_rings(&mut self) {
-        self.attached.iter_mut().for_each(|own| own.ring = None);
-    }
-
-    /// Frees the send rings, after a revocation, except under a reservation.
-    pub(super) fn drop_send_rings(&mut self) {
-        self.unmap_rings();
-        for window in self.attached.iter().map(|own| &own.holder.window) {
-            if !lane::is_reserving(&window.lane(Direction::Send)) {
-                window.show(Direction::Send, None);
-            }
-        }
-    }
-
-    pub(super) fn hide_receive_rings(&self) {
-        for own in &self.attached {
-            own.holder.window.show(Direction::Receive, None);
-        }
-    }
-}
+use kernel::{prelude::*, sync::Arc};
 
 struct Leased {
     holder: Arc<Holder>,
@@ -148,11 +75,7 @@ impl Side {
 
     /// The holder's process, if the caller may know it.
     pub(super) fn holder_pid(&self) -> i32 {
-        let visible =
-            |holder: &&Arc<Holder>| holder.user == User::effective() || task::may_inspect_others();
-        self.holder()
-            .filter(visible)
-            .map_or(0, |holder| holder.process.number())
+        self.holder().and_then(|holder| holder.pid()).unwrap_or(0)
     }
 }
 
@@ -254,7 +177,7 @@ impl Engine {
         self.side(direction).resized = self.end_lease(direction);
     }
 
-    fn revoke_from(&mut self, chosen: impl Fn(&Holder) -> bool, cause: u32) {
+    pub(super) fn revoke_from(&mut self, chosen: impl Fn(&Holder) -> bool, cause: u32) {
         for direction in Direction::BOTH {
             if self
                 .side(direction)
@@ -266,27 +189,8 @@ impl Engine {
         }
     }
 
-    /// Ends the chosen holders. Nothing of the connection stays within their reach.
-    pub(super) fn detach(&mut self, chosen: impl Fn(&Holder) -> bool) {
-        self.revoke_from(&chosen, uapi::RDMAFD_CAUSE_CLOSE);
-        self.holders.attached.retain(|own| {
-            if !chosen(&own.holder) {
-                return true;
-            }
-            let window = &own.holder.window;
-            window.show(Direction::Receive, None);
-            if lane::is_reserving(&window.lane(Direction::Send)) {
-                window.keep_copy(&self.owner);
-            } else {
-                window.show(Direction::Send, None);
-            }
-            false
-        });
-    }
-
     fn grant(&mut self, request: &mut uapi::rdmafd_lease, direction: Direction) -> Result {
-        let index = self.holders.find(request.holder)?;
-        let holder = self.holders.attached[index].holder.clone();
+        let holder = self.holders.find(request.holder)?.holder.clone();
         let side = self.side(direction);
         let taken = side
             .lease
@@ -302,10 +206,10 @@ impl Engine {
             Direction::Send if self.outcome.write_ended() => return Err(EPIPE),
             Direction::Send => {
                 self.spans.reserve()?;
-                let own = self.holders.attached[index].ring.clone();
+                let own = self.holders.find(holder.id)?.ring.clone();
                 let own = own.filter(|ring| self.fits_send_buffer(ring));
                 let ring = own.map_or_else(|| self.new_holder_ring(), Ok)?;
-                self.holders.attached[index].ring = Some(ring.clone());
+                self.holders.find(holder.id)?.ring = Some(ring.clone());
                 let pages = ring.pages().clone();
                 (Some(ring), pages, self.session.outbound().written())
             }
@@ -358,44 +262,6 @@ impl Engine {
 }
 
 impl Connection {
-    /// Makes the caller's file table a holder, and fills in `request`.
-    pub(crate) fn attach(self: &Arc<Self>, request: &mut uapi::rdmafd_attach) -> Result {
-        let serial = self.with(|engine| {
-            engine.holders.last_serial = engine.holders.last_serial.wrapping_add(1);
-            engine.holders.last_serial
-        });
-        let holder = Holder {
-            id: LAST_HOLDER.fetch_add(1, Relaxed) + 1,
-            table: FileTable::current(),
-            process: Process::current(),
-            user: User::effective(),
-            window: Window::new(&self.identity.owner, serial)?,
-        };
-        request.holder = holder.id;
-        holder.window.describe(request);
-        let holder = Arc::new(holder, GFP_KERNEL_ACCOUNT)?;
-        self.with(|engine| {
-            if let Some(oldest) = engine.holders.attached.first().map(|own| own.holder.id) {
-                if engine.holders.attached.len() >= MAX_HOLDERS {
-                    engine.detach(|holder| holder.id == oldest);
-                    engine.service();
-                }
-            }
-            Ok(engine
-                .holders
-                .attached
-                .push(Attached { holder, ring: None }, GFP_KERNEL_ACCOUNT)?)
-        })
-    }
-
-    pub(crate) fn mmap(&self, area: &VmaNew) -> Result {
-        let (engine, table) = (self.engine.lock(), FileTable::current());
-        let holders = engine.holders.attached.iter().rev().map(|own| &own.holder);
-        let mut own = holders.filter(|holder| holder.table == table);
-        own.find_map(|holder| holder.window.map(area))
-            .unwrap_or(Err(EINVAL))
-    }
-
     /// Grants a lease, and fills in `request`.
     pub(crate) fn lease(self: &Arc<Self>, request: &mut uapi::rdmafd_lease) -> Result {
         let direction = Direction::from_abi(request.direction)?;
@@ -470,14 +336,6 @@ impl Connection {
         let table = FileTable::current();
         self.with(|engine| {
             engine.revoke_from(|holder| holder.table == table, uapi::RDMAFD_CAUSE_FSTAT);
-            engine.service();
-        });
-    }
-
-    /// `table` has closed a descriptor of this connection.
-    pub(crate) fn flush(self: &Arc<Self>, table: FileTable) {
-        self.with(|engine| {
-            engine.detach(|holder| holder.table == table);
             engine.service();
         });
     }

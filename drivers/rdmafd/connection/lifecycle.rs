@@ -18,7 +18,7 @@ use crate::{
         task::now,
         verbs::{QueuePair, DEPTH},
     },
-    driver,
+    cm_id, driver,
     failure::Failure,
     identity::Identity,
     options::Options,
@@ -148,8 +148,8 @@ impl Connection {
             Lifecycle::new(None),
         )?;
         let room = Reservation::new()?;
-        let (mut id, local) = options.bind(net, &this, local)?;
-        options.tune(&id)?;
+        let (mut id, local) = cm_id::bind(options, net, &this, local)?;
+        cm_id::tune(options, &id)?;
         let device = id.device()?;
         let charge = CgroupCharge::new(device.clone())?;
         let id = Arc::new(id, GFP_KERNEL_ACCOUNT).map_err(Error::from)?;
@@ -238,9 +238,7 @@ impl Connection {
                 id.connect(&own.encode())?;
             }
             Next::Accept(peer) => {
-                let prepared = self
-                    .options()
-                    .tune(id)
+                let prepared = cm_id::tune(&self.options(), id)
                     .and_then(|()| self.create_queue_pair(id, device));
                 prepared.inspect_err(|_| id.reject(&Refusal::Resources.encode()))?;
                 let immediate = own.immediate && peer.immediate;

@@ -7,6 +7,7 @@
 
 mod buffers;
 mod engine;
+mod holders;
 mod io;
 mod lease;
 mod lifecycle;
@@ -28,6 +29,7 @@ use crate::{
         wait::{events, WaitQueue},
         work,
     },
+    direction::Direction,
     driver,
     failure::Failure,
     identity::Identity,
@@ -35,7 +37,6 @@ use crate::{
     protocol::session::Role,
     quota::{Charge, Resource},
     uapi,
-    window::Direction,
 };
 use core::{mem::take, net::SocketAddr, time::Duration};
 use engine::{Custody, Due, Engine};

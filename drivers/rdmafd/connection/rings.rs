@@ -10,11 +10,11 @@ use crate::{
         task,
         verbs::Region,
     },
+    direction::Direction,
     identity::Owner,
     options::Options,
     protocol::wire::{Ring, MIN_RING},
     quota::{Charge, Pages, Resource},
-    window::Direction,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 

@@ -8,11 +8,11 @@ use super::{
 };
 use crate::{
     abstractions::task::now,
+    direction::Direction,
     failure::{errno, Failure},
     options::micros,
     registry::Listed,
     uapi::{self, rdmafd_counters, rdmafd_direction_status, rdmafd_status},
-    window::Direction,
 };
 use kernel::{page::PAGE_SIZE, sync::atomic::Relaxed};
 use zerocopy::FromZeros;

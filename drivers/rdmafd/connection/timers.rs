@@ -3,7 +3,7 @@
 //! What time does to an open connection. An idle one at its smallest wakes only to probe.
 
 use super::engine::{Custody, Engine};
-use crate::{abstractions::task::now, failure::Failure, window::Direction};
+use crate::{abstractions::task::now, direction::Direction, failure::Failure};
 use core::time::Duration;
 
 /// How long a probe may go unanswered, unless the peer timeout is set.

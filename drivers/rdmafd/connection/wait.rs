@@ -11,7 +11,7 @@ use crate::{
         task,
         wait::{on_queues, Interruption, Sleeper},
     },
-    window::Direction,
+    direction::Direction,
 };
 use core::time::Duration;
 use kernel::{

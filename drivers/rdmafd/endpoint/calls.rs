@@ -10,9 +10,10 @@ use crate::{
         stream_file::{ioctls, is_nonblocking},
         task::{FileTable, User},
     },
+    address,
     connection::Patience,
     driver,
-    ioctl::{self, check, decode_address, dispatch, user_pointer, Argument},
+    ioctl::{self, check, dispatch, user_pointer, Argument},
     options::micros,
     protocol::subnet::Subnet,
     uapi,
@@ -44,7 +45,7 @@ fn read_subnets(request: uapi::rdmafd_allow) -> Result<KVec<Subnet>> {
         let raw: uapi::rdmafd_subnet =
             Argument::at(first.wrapping_add(index * size), size).read()?;
         check(raw.reserved == 0 && raw.address.port == 0 && raw.address.scope_id == 0)?;
-        let subnet = Subnet::new(decode_address(&raw.address)?.ip(), raw.prefix);
+        let subnet = Subnet::new(address::decode(&raw.address)?.ip(), raw.prefix);
         subnets.push(subnet.ok_or(EINVAL)?, GFP_KERNEL_ACCOUNT)?;
     }
     Ok(subnets)
@@ -66,12 +67,12 @@ impl Endpoint {
             RDMAFD_IOC_SEND => return self.transfer(argument.read()?, true, nonblocking),
             RDMAFD_IOC_RECEIVE => return self.transfer(argument.read()?, false, nonblocking),
             RDMAFD_IOC_ACCEPT => return self.accept(argument, nonblocking),
-            RDMAFD_IOC_BIND => self.bind(decode_address(&argument.read()?)?),
+            RDMAFD_IOC_BIND => self.bind(address::decode(&argument.read()?)?),
             RDMAFD_IOC_LISTEN => {
                 let request: uapi::rdmafd_listen = argument.read()?;
                 check(request.flags == 0).and_then(|()| self.listen(request.backlog))
             },
-            RDMAFD_IOC_CONNECT => self.connect(decode_address(&argument.read()?)?, nonblocking),
+            RDMAFD_IOC_CONNECT => self.connect(address::decode(&argument.read()?)?, nonblocking),
             RDMAFD_IOC_SHUTDOWN => self.shutdown(argument.value()?),
             RDMAFD_IOC_LOCAL => argument.write(&self.identity.present(self.local_address()?)),
             RDMAFD_IOC_PEER => argument.write(&self.identity.present(self.peer_address()?)),

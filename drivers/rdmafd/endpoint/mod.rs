@@ -7,10 +7,12 @@ mod calls;
 mod file;
 mod setup;
 mod sockopts;
+mod status;
 
 use crate::{
     abstractions::{address::AF_INET, socket::Socket, stream_file},
     connection::{Connection, Patience, Phase},
+    direction::Direction,
     driver,
     failure::Failure,
     identity::Identity,
@@ -18,9 +20,7 @@ use crate::{
     options::Options,
     port::Binding,
     protocol::subnet::Subnet,
-    registry::{Key, Listed, Reservation},
-    uapi::{self, rdmafd_status},
-    window::Direction,
+    registry::{Key, Reservation},
 };
 use core::{
     mem::replace,
@@ -223,60 +223,6 @@ impl Endpoint {
         }
     }
 
-    fn status(&self) -> rdmafd_status {
-        match self.carrier() {
-            Carrier::Rdma(connection) => connection.status(),
-            _ => self.own_status(),
-        }
-    }
-
-    /// The status of an endpoint that has no connection.
-    fn own_status(&self) -> rdmafd_status {
-        let mut status = self.identity.status();
-        status.held = uapi::RDMAFD_HELD_FILE;
-        let present = |address: Result<SocketAddr>| {
-            address.map_or(FromZeros::new_zeroed(), |known| {
-                self.identity.present(known)
-            })
-        };
-        (status.local, status.peer) = (present(self.local_address()), present(self.peer_address()));
-
-        let state = self.lock();
-        if let (Role::Idle, Some(failure)) = (&state.role, state.setback) {
-            failure.describe(&mut status);
-        }
-        status.state = match &state.role {
-            Role::Idle | Role::Stream { .. } if status.local.port == 0 => uapi::RDMAFD_STATE_IDLE,
-            Role::Idle | Role::Stream { .. } => uapi::RDMAFD_STATE_BOUND,
-            Role::Bound(binding) => {
-                binding.describe(&mut status);
-                uapi::RDMAFD_STATE_BOUND
-            }
-            Role::Listening {
-                listener, binding, ..
-            } => {
-                listener.describe(&mut status);
-                match binding {
-                    Ok(binding) => binding.describe(&mut status),
-                    Err(failure) => failure.describe(&mut status),
-                }
-                if status.failure == uapi::RDMAFD_FAILURE_NONE {
-                    status.transports |= uapi::RDMAFD_TRANSPORT_RDMA;
-                }
-                if state.socket.as_ref().is_some_and(Socket::is_listening) {
-                    status.transports |= uapi::RDMAFD_TRANSPORT_TCP;
-                }
-                uapi::RDMAFD_STATE_LISTENING
-            }
-            Role::Tcp(why) => {
-                why.describe(&mut status);
-                status.transports = uapi::RDMAFD_TRANSPORT_TCP;
-                uapi::RDMAFD_STATE_TCP
-            }
-        };
-        status
-    }
-
     /// The file is gone, though its inode may keep this object for a while.
     fn close(&self) {
         let mut state = self.state.lock();
@@ -285,12 +231,5 @@ impl Endpoint {
         if let Some(key) = state.key.take() {
             driver().registry.remove(key, &FromZeros::new_zeroed());
         }
-    }
-}
-
-impl Listed for Endpoint {
-    fn listing(&self) -> Option<rdmafd_status> {
-        // A connection has an entry of its own, since it may outlast the endpoint.
-        (!matches!(self.carrier(), Carrier::Rdma(_))).then(|| self.own_status())
     }
 }

@@ -5,15 +5,16 @@
 use super::{Carrier, Endpoint, Role, State};
 use crate::{
     abstractions::{address, socket::Socket},
+    address::canonical,
     connection::{Connection, Patience, Phase},
+    direction::Direction,
     driver,
     failure::{errno, Failure},
-    ioctl::{canonical, check},
+    ioctl::check,
     listener::{Listener, Terms, MAX_BACKLOG},
     port::Binding,
     protocol::subnet::Subnet,
     uapi,
-    window::Direction,
 };
 use core::{mem::replace, net::SocketAddr};
 use kernel::{prelude::*, sync::Arc};
