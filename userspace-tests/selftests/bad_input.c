@@ -251,8 +251,10 @@ TEST_F(bad, values)
 	EXPECT_ERRNO(EINVAL, ioctl(self->adopter, RDMAFD_IOC_SOCKET, 1L));
 	EXPECT_ERRNO(EOPNOTSUPP, put_some(&self->pair.near, 1, MSG_OOB));
 	EXPECT_ERRNO(EOPNOTSUPP, get_some(&self->pair.near, 1, MSG_OOB));
-	EXPECT_INVALID(fd, SEND, io, user_pointer(subnets), IOV_MAX + 1, 0, RDMAFD_IO_VECTOR);
-	EXPECT_INVALID(fd, SEND, io, user_pointer(subnets), (1ULL << 32) + 1, 0, RDMAFD_IO_VECTOR);
+	EXPECT_INVALID(fd, SEND, io, user_pointer(subnets), IOV_MAX + 1, 0, RDMAFD_IO_VECTOR,
+		       0);
+	EXPECT_INVALID(fd, SEND, io, user_pointer(subnets), (1ULL << 32) + 1, 0, RDMAFD_IO_VECTOR,
+		       0);
 	EXPECT_INVALID(fd, LEASE, lease, .holder = self->holder, .direction = 2);
 	EXPECT_INVALID(fd, WAIT, wait, .holder = self->holder, .direction = 2);
 	EXPECT_INVALID(fd, WAIT, wait, .holder = self->holder, .direction = RDMAFD_RECEIVE, .bytes = 1);
