@@ -3,13 +3,13 @@
 //! Socket addresses, and names.
 
 use std::ffi::{c_char, CStr};
-use std::net::{SocketAddr, SocketAddrV6};
+use std::net::SocketAddr;
 use std::{io, mem, ptr};
 
-use libc::{sockaddr, sockaddr_in, sockaddr_in6, socklen_t};
-use rdmafd::{Errno, Family};
+use libc::{sockaddr, socklen_t};
+use rdmafd::Errno;
 
-use crate::error::{string, EFAULT, EINVAL};
+use crate::error::{string, EFAULT};
 
 /// # Safety
 ///
@@ -18,27 +18,8 @@ pub(crate) unsafe fn read(
     address: *const sockaddr,
     length: socklen_t,
 ) -> Result<SocketAddr, Errno> {
-    unsafe fn get<T>(address: *const sockaddr, length: socklen_t) -> Result<T, Errno> {
-        match length as usize {
-            length if length < size_of::<T>() => Err(EINVAL),
-            _ if address.is_null() => Err(EFAULT),
-            // SAFETY: that many bytes are readable, and each `T` here is made of integers.
-            _ => Ok(unsafe { address.cast::<T>().read_unaligned() }),
-        }
-    }
     // SAFETY: by this function's contract.
-    unsafe {
-        match Family::from_raw(get::<libc::sa_family_t>(address, length)?.into()) {
-            Some(Family::V4) => get(address, length).map(|v4: sockaddr_in| {
-                (v4.sin_addr.s_addr.to_ne_bytes(), u16::from_be(v4.sin_port)).into()
-            }),
-            Some(Family::V6) => get(address, length).map(|v6: sockaddr_in6| {
-                let port = u16::from_be(v6.sin6_port);
-                SocketAddrV6::new(v6.sin6_addr.s6_addr.into(), port, 0, v6.sin6_scope_id).into()
-            }),
-            _ => Err(Errno(libc::EAFNOSUPPORT)),
-        }
-    }
+    unsafe { rdmafd::sockaddr::read(address, length) }?.ok_or(Errno(libc::EAFNOSUPPORT))
 }
 
 /// Stores an address as getsockname(2) does: cut to fit, with its whole length reported.
@@ -51,40 +32,12 @@ pub(crate) unsafe fn write(
     out: *mut sockaddr,
     length: *mut socklen_t,
 ) -> Result<(), Errno> {
-    unsafe fn put<T>(value: T, out: *mut sockaddr, length: &mut socklen_t) {
-        let room = mem::replace(length, size_of::<T>() as socklen_t) as usize;
-        let bytes = (&raw const value).cast::<u8>();
-        // SAFETY: neither the value nor the room is exceeded.
-        unsafe { ptr::copy_nonoverlapping(bytes, out.cast(), room.min(size_of::<T>())) };
-    }
-    // SAFETY: by this function's contract.
+    let bytes = rdmafd::sockaddr::encode(address);
+    // SAFETY: by this function's contract; neither the bytes nor the room are exceeded.
     unsafe {
         let length = length.as_mut().filter(|_| !out.is_null()).ok_or(EFAULT)?;
-        match address {
-            SocketAddr::V4(v4) => {
-                let raw = sockaddr_in {
-                    sin_family: Family::V4 as _,
-                    sin_port: v4.port().to_be(),
-                    sin_addr: libc::in_addr {
-                        s_addr: v4.ip().to_bits().to_be(),
-                    },
-                    sin_zero: [0; 8],
-                };
-                put(raw, out, length);
-            }
-            SocketAddr::V6(v6) => {
-                let raw = sockaddr_in6 {
-                    sin6_family: Family::V6 as _,
-                    sin6_port: v6.port().to_be(),
-                    sin6_flowinfo: 0,
-                    sin6_addr: libc::in6_addr {
-                        s6_addr: v6.ip().octets(),
-                    },
-                    sin6_scope_id: v6.scope_id(),
-                };
-                put(raw, out, length);
-            }
-        }
+        let room = mem::replace(length, bytes.len() as socklen_t) as usize;
+        ptr::copy_nonoverlapping(bytes.as_ptr(), out.cast(), room.min(bytes.len()));
     }
     Ok(())
 }

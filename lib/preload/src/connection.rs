@@ -11,10 +11,10 @@ use rdmafd::{sys, Errno};
 use rdmafd_settings::Transport;
 
 use crate::call::{Answer, Call, Operation, Request};
-use crate::raw::{Fd, Output};
+use crate::raw::{address_in, Fd, Output};
 use crate::report::{self, Action};
 use crate::table::{self, Role};
-use crate::{address, process, socket, Result};
+use crate::{process, socket, Result};
 
 pub struct Accept {
     listener: RawFd,
@@ -71,7 +71,7 @@ impl Accept {
         if let Some(peer) = peer.filter(|_| !self.peer.is_null()) {
             // SAFETY: These are the arguments of the accept that is still under way.
             let output = unsafe { Output::new(self.peer.cast(), self.length) };
-            address::write(peer, output.inspect_err(|_| drop(Fd::new(fd)))?);
+            output.inspect_err(|_| drop(Fd::new(fd)))?.put_address(peer);
         }
         let over_rdma = self.argument.transport == sys::RDMAFD_TRANSPORT_RDMA;
         table::replace(
@@ -104,7 +104,7 @@ unsafe extern "C" fn shim_connect(
     refused: bool,
 ) -> Answer {
     // SAFETY: By this function's contract.
-    let read_peer = || unsafe { address::read(peer, length) };
+    let read_peer = || unsafe { address_in(peer, length) };
     if table::has_role(fd, Role::Orphan) && !refused && report::is_wanted() {
         let check = |peer| report::orphan(Action::Connect, peer).err();
         let refusal = read_peer().ok().flatten().and_then(check);

@@ -15,7 +15,6 @@
 //! Functions named as in the C library have the safety contracts of their manual pages, and those
 //! named `shim_*` have that of the C entry point that calls them.
 
-mod address;
 mod call;
 mod connection;
 mod descriptor;

@@ -3,9 +3,10 @@
 //! System calls that neither come back into the shim nor disturb `errno`, and callers' pointers.
 
 use std::ffi::{c_int, c_long, c_void};
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 
-use rdmafd::Errno;
+use rdmafd::{sockaddr, Errno};
 
 use crate::Result;
 
@@ -107,6 +108,20 @@ pub unsafe fn copy_in<T>(from: *const T) -> Result<T> {
     Ok(unsafe { from.read_unaligned() })
 }
 
+/// Reads a caller's address as connect(2) does. `None` is `AF_UNSPEC`.
+///
+/// # Safety
+///
+/// If the pointer is plausible, it must have `length` bytes.
+pub unsafe fn address_in(
+    from: *const libc::sockaddr,
+    length: libc::socklen_t,
+) -> Result<Option<SocketAddr>> {
+    let from = if plausible(from.cast(), 0) { from } else { std::ptr::null() };
+    // SAFETY: By this function's contract.
+    unsafe { sockaddr::read(from, length) }
+}
+
 /// A caller's buffer for a result, with the `socklen_t` that gives its size and takes the length.
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -140,8 +155,9 @@ impl Output {
     }
 
     /// Stores as much of an address as fits, and its full length.
-    pub fn put_address(self, address: &[u8]) {
-        self.put(address, address.len());
+    pub fn put_address(self, address: SocketAddr) {
+        let bytes = sockaddr::encode(address);
+        self.put(&bytes, bytes.len());
     }
 
     fn put(self, bytes: &[u8], length: usize) {

@@ -7,6 +7,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{sockaddr, socklen_t, SOCK_CLOEXEC, SOCK_NONBLOCK};
+use rdmafd::sockaddr::{decode, encode, MAX_LENGTH};
 use rdmafd::status::State;
 use rdmafd::{sys, Endpoint, Errno, Family, Opt};
 use rdmafd_settings::Transport;
@@ -15,7 +16,7 @@ use crate::process::{self, settings};
 use crate::raw::{self, deliver, syscall, Fd, Output};
 use crate::report::{self, Action};
 use crate::table::{self, dispatch, Role};
-use crate::{address, device, options, Result};
+use crate::{device, options, Result};
 
 /// Converts `SOCK_CLOEXEC` and `SOCK_NONBLOCK`.
 pub fn endpoint_flags(flags: c_int) -> u32 {
@@ -82,30 +83,24 @@ extern "C" fn bind(fd: RawFd, address: *const sockaddr, length: socklen_t) -> c_
 
 /// The address of a real socket.
 fn name_of(socket: RawFd) -> Result<SocketAddr> {
-    let mut name = [0u8; size_of::<libc::sockaddr_in6>()];
+    let mut name = [0u8; MAX_LENGTH];
     let mut length = name.len() as socklen_t;
     // SAFETY: `name` has `length` bytes, which an IP address does not exceed.
-    unsafe {
-        syscall!(SYS_getsockname, socket, &raw mut name, &raw mut length)?;
-        address::read(name.as_ptr().cast(), length)?.ok_or(Errno(libc::EINVAL))
-    }
+    unsafe { syscall!(SYS_getsockname, socket, &raw mut name, &raw mut length) }?;
+    decode(&name)?.ok_or(Errno(libc::EINVAL))
 }
 
 /// Where the adopted socket is connecting to. Unlike getpeername, this need not have succeeded.
 pub fn destination(endpoint: Endpoint<'_>, family: u32) -> Option<SocketAddr> {
-    let mut name = [0u8; size_of::<libc::sockaddr_in6>()];
+    let mut name = [0u8; MAX_LENGTH];
     let mut length = match Family::from_raw(family as c_int)? {
         Family::V4 => size_of::<libc::sockaddr_in>(),
         _ => name.len(),
     } as socklen_t;
     let start = name.as_mut_ptr().cast();
     // SAFETY: `name` has at least `length` bytes.
-    unsafe {
-        endpoint
-            .getsockopt(libc::SOL_SOCKET, libc::SO_PEERNAME, start, &mut length)
-            .ok()?;
-        address::read(start.cast(), length).ok()?
-    }
+    unsafe { endpoint.getsockopt(libc::SOL_SOCKET, libc::SO_PEERNAME, start, &mut length) }.ok()?;
+    decode(&name).ok()?
 }
 
 /// Gives a socket a free port, as listening on it would.
@@ -114,13 +109,9 @@ fn bind_any_port(socket: RawFd, family: Family) -> Result<()> {
         Family::V6 => (Ipv6Addr::UNSPECIFIED, 0).into(),
         _ => (Ipv4Addr::UNSPECIFIED, 0).into(),
     };
-    let mut name = [0u8; size_of::<libc::sockaddr_in6>()];
-    let mut length = name.len() as socklen_t;
-    // SAFETY: `name` has `length` bytes.
-    unsafe {
-        address::write(any, Output::new(name.as_mut_ptr().cast(), &mut length)?);
-        syscall!(SYS_bind, socket, &raw const name, length).map(drop)
-    }
+    let name = encode(any);
+    // SAFETY: The kernel only reads `name`.
+    unsafe { syscall!(SYS_bind, socket, name.as_ptr(), name.len()) }.map(drop)
 }
 
 /// Tells the kernel what the rules have chosen.
@@ -238,7 +229,7 @@ macro_rules! name_call {
             let ours = |endpoint: Endpoint<'_>| {
                 let found = endpoint.$method()?;
                 // SAFETY: By this function's contract.
-                unsafe { Output::new(name.cast(), length) }.map(|out| address::write(found, out))
+                unsafe { Output::new(name.cast(), length) }.map(|out| out.put_address(found))
             };
             // SAFETY: By this function's contract.
             dispatch(fd, ours, || unsafe { syscall!($number, fd, name, length) })

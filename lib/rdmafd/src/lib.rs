@@ -24,6 +24,7 @@
 //! | Like `std::net` | [`Listener`], [`Stream`], [`Options`], and the `tokio` feature |
 //! | The fast path, on any descriptor | [`FastPath`] |
 //! | One method for each ioctl | [`Device`], [`Endpoint`] |
+//! | Addresses in C's form | [`sockaddr`] |
 //! | `uapi/rdmafd.h` | [`sys`] |
 
 #[cfg(any(
@@ -48,6 +49,7 @@ mod fast;
 mod halves;
 mod listener;
 mod options;
+pub mod sockaddr;
 pub mod status;
 mod stream;
 mod subnet;
