@@ -26,6 +26,30 @@ from guest import (
 )
 
 CONNECT = [*ON_PEER, "rdmafd", "connect"]
+SHIMMED_PYTHON = "rdmafd", "run", "python3", "-c"
+
+INETD_SERVER = """
+import struct
+from socket import *
+s = socket(fileno=0)
+s.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)
+s.setsockopt(SOL_SOCKET, SO_SNDTIMEO, struct.pack("ll", 2, 500000))
+s.setsockopt(IPPROTO_TCP, TCP_KEEPIDLE, 7)
+seconds, micros = struct.unpack("ll", s.getsockopt(SOL_SOCKET, SO_SNDTIMEO, 16))
+print(s.recv(9, MSG_WAITALL).decode(), s.getpeername()[0], s.getsockname()[1], s.type.name,
+      seconds + micros / 1e6, s.getsockopt(IPPROTO_TCP, TCP_KEEPIDLE), end="")
+"""
+# Its answer is tcpi_state and the backlog, from the listener's TCP_INFO.
+INHERITING_SERVER = """
+import struct, sys
+from socket import *
+s = socket(fileno=0)
+s.bind((sys.argv[1], int(sys.argv[2])))
+s.listen(1)
+s.listen(3)
+info = struct.unpack("B27xI", s.getsockopt(IPPROTO_TCP, TCP_INFO, 32))
+s.accept()[0].sendall(b"%d %d" % info)
+"""
 
 
 class NetcatCase(CliCase):
@@ -199,6 +223,19 @@ class Exec(NetcatCase):
         port = self.entry(client)["local"]["port"]
         self.assertEqual(client.read(100).decode(), f"{LOCAL} {self.port} {port}\n")
         self.assertEqual(server.stderr.readline(), b"log\n")
+
+    def test_run_lets_the_program_make_socket_calls(self):
+        self.listen("-4", self.port, "--exec", *SHIMMED_PYTHON, INETD_SERVER)
+        client = run(*CONNECT, LOCAL, self.port, input=b"ask")
+        self.assertEqual(client.stdout.decode(), f"ask {PEER} {self.port} SOCK_STREAM 2.5 7")
+
+    def test_run_serves_an_inherited_endpoint_from_its_start(self):
+        idle = Endpoint(self)
+        command = *SHIMMED_PYTHON, INHERITING_SERVER, LOCAL, self.port
+        server = self.start(*command, stdin=idle.fd, stderr=PIPE)
+        wait_for_listener(self.port, server)
+        self.assertEqual(output(*CONNECT, LOCAL, self.port), "10 3")
+        self.finish(server)
 
     def test_further_clients_wait_their_turn(self):
         self.listen("--max-connections", 1, self.port, "--exec", "cat", stdout=DEVNULL)

@@ -120,12 +120,14 @@ unsafe extern "C" fn shim_connect(
     };
 
     // Programs call connect again to learn how an attempt ended, and the rules are past by then.
+    // An endpoint without a socket has no transport to choose.
     let endpoint = table::endpoint(fd);
     let is_fresh = || {
-        let state = endpoint
-            .raw_status()
-            .map(|status| State::from_raw(status.state));
-        matches!(state, Ok(State::Idle | State::Bound | State::Failed))
+        endpoint.raw_status().is_ok_and(|status| {
+            let state = State::from_raw(status.state);
+            socket::has_adopted(&status)
+                && matches!(state, State::Idle | State::Bound | State::Failed)
+        })
     };
     let settings = process::settings();
     let starts = (report::is_wanted() || !settings.rules.is_empty()) && is_fresh();

@@ -25,6 +25,7 @@ mod process;
 mod raw;
 mod report;
 mod socket;
+mod store;
 mod table;
 mod tcp_info;
 mod transfer;

@@ -2,8 +2,8 @@
 
 //! Socket options.
 //!
-//! The adopted socket checks and stores every option, so values and errors are TCP's own. Those
-//! that mean something over RDMA are then passed on to the endpoint.
+//! A TCP socket, the [`Store`], checks and keeps every option, so values and errors are TCP's own.
+//! Those that mean something over RDMA are then passed on to the endpoint.
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::RawFd;
@@ -16,10 +16,10 @@ use rdmafd_settings::{Settings, MAX_RING, MIN_RING};
 
 use crate::process::settings;
 use crate::raw::{copy_in, syscall, Output};
+use crate::store::{Store, SECOND};
 use crate::table::dispatch;
 use crate::{tcp_info, Result};
 
-const SECOND: u64 = 1_000_000;
 /// The kernel's defaults for `Opt::Keepalive`, for an unanswered probe and for `Opt::Linger`.
 const KEEPALIVE: u64 = 30 * SECOND;
 const PROBE_TIMEOUT: u64 = 15 * SECOND;
@@ -63,30 +63,22 @@ pub fn copy(from: Endpoint<'_>, to: Endpoint<'_>) -> Result<()> {
     .try_for_each(|option| to.set_option(option, from.option(option)?))
 }
 
-/// An integer option of the adopted socket.
-fn stored(endpoint: Endpoint<'_>, level: c_int, name: c_int) -> Result<u64> {
-    let (mut value, mut length): (c_int, _) = (0, size_of::<c_int>() as socklen_t);
-    // SAFETY: `value` has `length` bytes.
-    unsafe { endpoint.getsockopt(level, name, (&raw mut value).cast(), &mut length) }?;
-    Ok(value.try_into().unwrap_or(0))
-}
-
 /// Sets when a silent peer is probed, and when it is given up.
 ///
 /// TCP's values apply where they are the shorter. Nothing tells an idle queue pair that its peer
 /// has crashed, and a longer timeout would also slow the resending of a lost packet.
-fn pass_on_liveness(endpoint: Endpoint<'_>) -> Result<()> {
-    let tcp = |name| stored(endpoint, IPPROTO_TCP, name);
+fn pass_on_liveness(store: &Store<'_>) -> Result<()> {
+    let tcp = |name| store.number(IPPROTO_TCP, name);
     let (mut silence, mut timeout) = (KEEPALIVE, tcp(libc::TCP_USER_TIMEOUT)? * 1000);
-    if stored(endpoint, SOL_SOCKET, libc::SO_KEEPALIVE)? != 0 {
+    if store.number(SOL_SOCKET, libc::SO_KEEPALIVE)? != 0 {
         silence = silence.min(tcp(libc::TCP_KEEPIDLE)? * SECOND);
         let probing = tcp(libc::TCP_KEEPINTVL)? * tcp(libc::TCP_KEEPCNT)? * SECOND;
         if timeout == 0 && probing < PROBE_TIMEOUT {
             timeout = probing;
         }
     }
-    endpoint.set_option(Opt::Keepalive, silence)?;
-    endpoint.set_option(Opt::PeerTimeout, timeout)
+    store.endpoint.set_option(Opt::Keepalive, silence)?;
+    store.endpoint.set_option(Opt::PeerTimeout, timeout)
 }
 
 /// A socket timeout in microseconds. A negative one does not wait, and zero waits for ever.
@@ -99,19 +91,19 @@ fn timeout(time: libc::timeval) -> u64 {
     u64::try_from(time.tv_sec).map_or(1, micros)
 }
 
-/// Passes on an option that the adopted socket has just taken.
+/// Passes on an option that the store has just taken.
 ///
 /// # Safety
 ///
 /// `value` must be the value that it took.
 unsafe fn pass_on(
-    endpoint: Endpoint<'_>,
+    store: &Store<'_>,
     level: c_int,
     name: c_int,
     value: *const c_void,
 ) -> Result<()> {
     let ring = |name| {
-        let size = stored(endpoint, SOL_SOCKET, name)?;
+        let size = store.number(SOL_SOCKET, name)?;
         Ok(size.clamp(MIN_RING.into(), MAX_RING.into()))
     };
     // SAFETY: The socket refuses a value that is too short for these options.
@@ -122,7 +114,7 @@ unsafe fn pass_on(
     let (option, value) = match (level, name) {
         (SOL_SOCKET, libc::SO_SNDTIMEO | SO_SNDTIMEO_NEW) => (Opt::SendTimeout, time()?),
         (SOL_SOCKET, libc::SO_RCVTIMEO | SO_RCVTIMEO_NEW) => (Opt::ReceiveTimeout, time()?),
-        (SOL_SOCKET, libc::SO_RCVLOWAT) => (Opt::ReceiveLowat, stored(endpoint, level, name)?),
+        (SOL_SOCKET, libc::SO_RCVLOWAT) => (Opt::ReceiveLowat, store.number(level, name)?),
         (SOL_SOCKET, libc::SO_LINGER) => {
             let resets = linger().map(|linger| linger.l_onoff != 0 && linger.l_linger == 0)?;
             (Opt::Linger, if resets { 0 } else { LINGER })
@@ -134,14 +126,14 @@ unsafe fn pass_on(
             (Opt::ReceiveRing, ring(libc::SO_RCVBUF)?)
         }
         (IPPROTO_IP, libc::IP_TOS) | (IPPROTO_IPV6, libc::IPV6_TCLASS) if settings.program_tos => {
-            (Opt::TrafficClass, stored(endpoint, level, name)?)
+            (Opt::TrafficClass, store.number(level, name)?)
         }
         (SOL_SOCKET, libc::SO_KEEPALIVE)
         | (IPPROTO_TCP, libc::TCP_KEEPIDLE | libc::TCP_KEEPINTVL | libc::TCP_KEEPCNT)
-        | (IPPROTO_TCP, libc::TCP_USER_TIMEOUT) => return pass_on_liveness(endpoint),
+        | (IPPROTO_TCP, libc::TCP_USER_TIMEOUT) => return pass_on_liveness(store),
         _ => return Ok(()),
     };
-    endpoint.set_option(option, value)
+    store.endpoint.set_option(option, value)
 }
 
 #[no_mangle]
@@ -158,12 +150,12 @@ unsafe extern "C" fn setsockopt(
             return Err(Errno(libc::EOPNOTSUPP));
         }
         // SAFETY: By this function's contract.
-        unsafe {
-            endpoint.setsockopt(level, name, value, length)?;
+        Store::with(endpoint, |store| unsafe {
+            store.set(level, name, value, length)?;
             // TCP has accepted it, so the call succeeds even where it comes too late for RDMA.
-            let _ = pass_on(endpoint, level, name, value);
-        }
-        Ok(())
+            let _ = pass_on(store, level, name, value);
+            Ok(())
+        })
     };
     // SAFETY: By this function's contract.
     dispatch(fd, ours, || unsafe {
@@ -190,9 +182,13 @@ unsafe extern "C" fn getsockopt(
                 let listening = State::from_raw(endpoint.raw_status()?.state) == State::Listening;
                 output()?.put_option(&c_int::from(listening).to_ne_bytes());
             }
-            (IPPROTO_TCP, libc::TCP_INFO) => tcp_info::get(endpoint, output()?)?,
+            (IPPROTO_TCP, libc::TCP_INFO) => {
+                Store::with(endpoint, |store| tcp_info::get(store, output()?))?
+            }
             // SAFETY: By this function's contract.
-            _ => unsafe { endpoint.getsockopt(level, name, value, length) }?,
+            _ => Store::with(endpoint, |store| unsafe {
+                store.get(level, name, value, length)
+            })?,
         }
         Ok(())
     };

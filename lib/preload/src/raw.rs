@@ -65,6 +65,20 @@ impl Drop for Fd {
     }
 }
 
+/// A new TCP socket, for the shim's own use.
+pub fn tcp_socket(family: u32) -> Result<Fd> {
+    // SAFETY: This touches no memory.
+    unsafe {
+        syscall!(
+            SYS_socket,
+            family,
+            libc::SOCK_STREAM | libc::SOCK_CLOEXEC,
+            0
+        )
+    }
+    .map(Fd)
+}
+
 /// Borrows a descriptor that the current call has just made.
 pub fn borrow(fd: &RawFd) -> BorrowedFd<'_> {
     // SAFETY: The program does not have the number yet, so it stays open.
@@ -117,7 +131,11 @@ pub unsafe fn address_in(
     from: *const libc::sockaddr,
     length: libc::socklen_t,
 ) -> Result<Option<SocketAddr>> {
-    let from = if plausible(from.cast(), 0) { from } else { std::ptr::null() };
+    let from = if plausible(from.cast(), 0) {
+        from
+    } else {
+        std::ptr::null()
+    };
     // SAFETY: By this function's contract.
     unsafe { sockaddr::read(from, length) }
 }

@@ -65,19 +65,32 @@ extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
     }))
 }
 
-/// Lends the adopted socket, unless RDMA has taken the endpoint past binding and listening.
-fn unconnected_socket(endpoint: Endpoint<'_>) -> Result<Fd> {
-    match State::from_raw(endpoint.raw_status()?.state) {
+/// Whether the endpoint has a TCP socket. One that the libraries made has none.
+pub fn has_adopted(status: &sys::rdmafd_status) -> bool {
+    status.flags & sys::RDMAFD_ADOPT != 0
+}
+
+/// Lends any adopted socket, unless RDMA has taken the endpoint past binding and listening.
+fn unconnected_socket(endpoint: Endpoint<'_>, status: &sys::rdmafd_status) -> Result<Option<Fd>> {
+    match State::from_raw(status.state) {
         State::Connecting | State::Connected | State::Closed => Err(Errno(libc::EINVAL)),
-        _ => endpoint.socket().map(Fd::new),
+        _ if has_adopted(status) => endpoint.socket().map(Fd::new).map(Some),
+        _ => Ok(None),
     }
 }
 
 #[no_mangle]
-extern "C" fn bind(fd: RawFd, address: *const sockaddr, length: socklen_t) -> c_int {
+unsafe extern "C" fn bind(fd: RawFd, address: *const sockaddr, length: socklen_t) -> c_int {
     // SAFETY: The kernel checks the pointer, and only reads.
     let bind = |fd: RawFd| unsafe { syscall!(SYS_bind, fd, address, length) };
-    let ours = |endpoint: Endpoint<'_>| bind(unconnected_socket(endpoint)?.as_raw_fd()).map(drop);
+    let ours = |endpoint: Endpoint<'_>| {
+        if let Some(socket) = unconnected_socket(endpoint, &endpoint.raw_status()?)? {
+            return bind(socket.as_raw_fd()).map(drop);
+        }
+        // SAFETY: By this function's contract.
+        let address = unsafe { raw::address_in(address, length) }?;
+        endpoint.bind(address.ok_or(Errno(libc::EAFNOSUPPORT))?)
+    };
     dispatch(fd, ours, || bind(fd))
 }
 
@@ -125,6 +138,13 @@ pub fn allow_transport(endpoint: Endpoint<'_>, transport: Transport) -> Result<(
     endpoint.set_option(Opt::Transports, allowed.into())
 }
 
+fn allow_peers(endpoint: Endpoint<'_>) -> Result<()> {
+    match &settings().allow[..] {
+        [] => Ok(()),
+        subnets => endpoint.allow(subnets),
+    }
+}
+
 fn listen_on_socket(socket: RawFd, backlog: c_int) -> Result<c_int> {
     // SAFETY: This touches no memory.
     unsafe { syscall!(SYS_listen, socket, backlog) }
@@ -132,7 +152,12 @@ fn listen_on_socket(socket: RawFd, backlog: c_int) -> Result<c_int> {
 
 fn listen_on_endpoint(endpoint: Endpoint<'_>, backlog: c_int) -> Result<()> {
     let status = endpoint.raw_status()?;
-    let lent = unconnected_socket(endpoint)?;
+    let Some(lent) = unconnected_socket(endpoint, &status)? else {
+        if State::from_raw(status.state) != State::Listening {
+            allow_peers(endpoint)?;
+        }
+        return endpoint.listen(backlog as u32);
+    };
     let socket = lent.as_raw_fd();
     if State::from_raw(status.state) == State::Listening {
         if status.transports & sys::RDMAFD_TRANSPORT_TCP != 0 {
@@ -144,9 +169,7 @@ fn listen_on_endpoint(endpoint: Endpoint<'_>, backlog: c_int) -> Result<()> {
     let name = name_of(socket)?;
     let transport = settings().transport(name);
     allow_transport(endpoint, transport)?;
-    if !settings().allow.is_empty() {
-        endpoint.allow(&settings().allow)?;
-    }
+    allow_peers(endpoint)?;
     if transport != Transport::Rdma {
         listen_on_socket(socket, backlog)?;
     } else if name.port() == 0 {
@@ -188,7 +211,10 @@ pub fn disconnect(fd: RawFd) -> Result<()> {
     if raw::control(fd, libc::F_GETFD, 0)? & libc::FD_CLOEXEC != 0 {
         flags |= SOCK_CLOEXEC;
     }
-    let lent = Fd::new(old.socket()?);
+    let lent = match has_adopted(&status) {
+        true => Fd::new(old.socket()?),
+        false => raw::tcp_socket(status.family)?,
+    };
     let none = libc::AF_UNSPEC as libc::sa_family_t;
     // SAFETY: The kernel reads only the family.
     unsafe {

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `TCP_INFO`: the adopted socket's answer, with what RDMA knows written over it.
+//! `TCP_INFO`: a TCP socket's answer, with what RDMA knows written over it.
 
 use rdmafd::status::State;
-use rdmafd::{sys, Endpoint};
+use rdmafd::sys;
 
 use crate::raw::Output;
+use crate::store::Store;
 use crate::Result;
 
 // Offsets in the kernel's `struct tcp_info`, most of which the C library's lacks.
@@ -73,13 +74,13 @@ impl Info {
     }
 }
 
-pub fn get(endpoint: Endpoint<'_>, output: Output) -> Result<()> {
+pub fn get(store: &Store<'_>, output: Output) -> Result<()> {
     let mut info = Info([0; 512]);
     let mut length = info.0.len() as libc::socklen_t;
     let start = info.0.as_mut_ptr().cast();
     // SAFETY: `info` has `length` bytes.
-    unsafe { endpoint.getsockopt(libc::IPPROTO_TCP, libc::TCP_INFO, start, &mut length) }?;
-    let status = endpoint.raw_status()?;
+    unsafe { store.get(libc::IPPROTO_TCP, libc::TCP_INFO, start, &mut length) }?;
+    let status = store.endpoint.raw_status()?;
     match State::from_raw(status.state) {
         State::Idle | State::Bound | State::Tcp => {}
         State::Listening => info.describe_listener(&status),
