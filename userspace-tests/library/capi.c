@@ -233,6 +233,16 @@ static void bad_arguments(void)
 	CHECK(strstr(rdmafd_error(), "no-such-service"));
 }
 
+static void advice(void)
+{
+	struct rdmafd_span span = { 0 };
+
+	FAILS(EINVAL, rdmafd_import("two words", 0));
+	CHECK(strstr(rdmafd_error(), "token"));
+	FAILS(EINVAL, rdmafd_commit(&span, 0));
+	CHECK(!strcmp(rdmafd_error(), strerror(EINVAL)));
+}
+
 int main(void)
 {
 	static const struct {
@@ -246,6 +256,7 @@ int main(void)
 		{ "a span ends once", spans },
 		{ "a registered buffer follows a token", tokens_and_buffers },
 		{ "bad arguments", bad_arguments },
+		{ "advice does not outlast its failure", advice },
 	};
 	const char *only = getenv("CASE");
 	int count = 0, failed = 0, status;
