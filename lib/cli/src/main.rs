@@ -2,6 +2,8 @@
 
 //! The `rdmafd` command.
 
+#![deny(unsafe_code)]
+
 mod doctor;
 mod duration;
 mod error;
@@ -9,7 +11,11 @@ mod error;
 mod generated;
 mod ls;
 mod netcat;
+mod program;
 mod run;
+mod shim;
+#[expect(unsafe_code)]
+mod sys;
 mod text;
 
 use std::process::ExitCode;

@@ -41,7 +41,7 @@ struct Common {
     verbose: bool,
 
     /// The type-of-service byte of RDMA packets, instead of the host's default
-    #[arg(long, value_name = "BYTE")]
+    #[arg(long, value_name = "BYTE", value_parser = rdmafd_settings::byte)]
     traffic_class: Option<u8>,
 
     /// Run a program with the connection as its standard input and output

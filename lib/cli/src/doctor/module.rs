@@ -10,7 +10,7 @@ use rdmafd::{Device, Errno};
 
 use super::Verdict::{self, Problem, Warning};
 use super::{read, Finding};
-use crate::run::find_shim;
+use crate::shim;
 
 const NODE: &str = "/dev/rdmafd";
 const MISC_MAJOR: u32 = 10;
@@ -21,7 +21,7 @@ pub fn check() -> (Vec<Finding>, Option<Device>) {
     let device = open(&mut findings)
         .map_err(|problem| findings.push(problem))
         .ok();
-    findings.push(match find_shim() {
+    findings.push(match shim::find() {
         Ok(path) => Verdict::Ok.saying(format!("`rdmafd run` preloads {}", path.display())),
         Err(error) => Warning.saying(format!("`rdmafd run` will not work: {error}")),
     });

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use crate::sys::share_files;
 use crate::text::harmless;
 
 /// A file table with descriptors of one endpoint.
@@ -43,6 +44,7 @@ fn scan_process(pid: u32, owners: &mut Owners) {
     let (mut tables, mut seen) = (Vec::new(), BTreeSet::new());
 
     for tid in [pid].into_iter().chain(threads) {
+        // This only saves reading a table twice.
         if tables.iter().any(|&other| share_files(tid, other)) {
             continue;
         }
@@ -91,12 +93,4 @@ fn identify(task: &Path) -> Option<(String, u32)> {
     let name = fs::read(task.join("comm")).ok()?;
     let name = harmless(name.strip_suffix(b"\n").unwrap_or(&name));
     Some((name, fs::metadata(task).ok()?.uid()))
-}
-
-/// Whether two threads are known to have one file table. This only saves reading it twice.
-fn share_files(a: u32, b: u32) -> bool {
-    const KCMP_FILES: libc::c_long = 2;
-    let [a, b, unused] = [a, b, 0].map(|number| number as libc::c_long);
-    // SAFETY: With `KCMP_FILES`, `kcmp` takes only numbers and touches no memory of ours.
-    unsafe { libc::syscall(libc::SYS_kcmp, a, b, KCMP_FILES, unused, unused) == 0 }
 }

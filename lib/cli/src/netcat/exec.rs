@@ -14,7 +14,7 @@ use nix::unistd::{access, AccessFlags};
 use rdmafd::Stream;
 
 use crate::error::{Error, Result};
-use crate::run::program::locate;
+use crate::program::locate;
 
 pub struct Program<'a> {
     name: &'a OsString,

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use rdmafd::Subnet;
 pub use rule::{Rule, Transport};
-pub use value::{duration, subnet, MAX_RING, MIN_RING};
+pub use value::{byte, duration, subnet, MAX_RING, MIN_RING};
 
 /// The most subnets that the kernel keeps for a listener.
 const MAX_ALLOWED: usize = 256;
@@ -24,7 +24,7 @@ const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
 
 /// An environment variable of the shim. Each sets the field of [`Settings`] with its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
+#[expect(missing_docs)]
 pub enum Variable {
     RequireRdma,
     Verbose,

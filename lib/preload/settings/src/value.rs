@@ -19,7 +19,8 @@ pub(crate) fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
-pub(crate) fn byte(text: &str) -> Result<u8, String> {
+/// Parses a byte, in decimal or after `0x`.
+pub fn byte(text: &str) -> Result<u8, String> {
     text.strip_prefix("0x")
         .map_or_else(|| text.parse(), |hex| u8::from_str_radix(hex, 16))
         .map_err(|_| "expected a number from 0 to 255, such as 106 or 0x6a".into())
@@ -54,9 +55,8 @@ pub(crate) fn ring_size(text: &str) -> Result<u32, String> {
 
 /// Parses a subnet, or a single address.
 pub fn subnet(text: &str) -> Result<Subnet, String> {
-    text.parse().map_err(|_| {
-        format!("'{text}' is not a subnet, such as 192.0.2.0/24, 2001:db8::/32 or 192.0.2.7")
-    })
+    text.parse()
+        .map_err(|error: std::io::Error| error.to_string())
 }
 
 /// Parses one or more items with commas between them.

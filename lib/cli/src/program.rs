@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Tells, before a program starts, whether preloading can have any effect on it.
+//! Finds a program, and tells before it starts whether preloading can have any effect on it.
 
 use std::env;
-use std::ffi::{CString, OsStr};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -12,6 +12,9 @@ use std::path::{Path, PathBuf};
 use elf::abi::PT_INTERP;
 use elf::endian::AnyEndian;
 use elf::ElfStream;
+use nix::unistd::{getgid, getuid};
+
+use crate::sys;
 
 /// How many scripts the kernel follows to reach a binary.
 const MAX_INTERPRETERS: usize = 5;
@@ -57,19 +60,13 @@ fn interpreter(path: &Path) -> Option<PathBuf> {
 /// The loader ignores `LD_PRELOAD` in a program that gains privilege.
 fn privilege(path: &Path) -> Option<&'static str> {
     let about = path.metadata().ok()?;
-    // SAFETY: These calls have no preconditions.
-    let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
-    let name = CString::new(path.as_os_str().as_bytes()).ok()?;
-    let attribute = c"security.capability";
-    // SAFETY: Both strings are terminated, and a size of zero asks only for the value's length.
-    let capabilities =
-        unsafe { libc::getxattr(name.as_ptr(), attribute.as_ptr(), std::ptr::null_mut(), 0) };
+    let (user, group) = (getuid().as_raw(), getgid().as_raw());
 
     if about.mode() & libc::S_ISUID != 0 && about.uid() != user {
         Some("is setuid, so the loader will not preload it")
     } else if about.mode() & libc::S_ISGID != 0 && about.gid() != group {
         Some("is setgid, so the loader will not preload it")
-    } else if capabilities > 0 && user != 0 {
+    } else if user != 0 && sys::has_attribute(path, c"security.capability") {
         Some("has file capabilities, so the loader will not preload it")
     } else {
         None
