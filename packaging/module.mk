@@ -13,7 +13,9 @@ module:
 	@packaging/check-kernel.sh '$(KDIR)'
 	+@$(kbuild) modules
 
-modules_install: module
+# As in the kernel, this installs what has been built, so root needs no Rust toolchain.
+is-built = $(if $(filter module,$(MAKECMDGOALS)),,$(wildcard $(or $(MO),.)/rdmafd.ko))
+modules_install: $(if $(is-built),,module)
 	+@$(kbuild) modules_install
 
 module-clean:

@@ -33,7 +33,8 @@ builds_and_installs() {
 	cp -au /src/{Makefile,Kbuild,Cargo.toml,drivers,uapi,packaging} .
 	make KDIR="$kdir"
 	[ "$(modinfo -F name rdmafd.ko)" = rdmafd ]
-	make KDIR="$kdir" INSTALL_MOD_PATH="$work/root" modules_install
+	# As under sudo, where rustup's programs are not on PATH.
+	make KDIR="$kdir" INSTALL_MOD_PATH="$work/root" RUSTC=absent BINDGEN=absent modules_install
 	installed=$work/root/lib/modules/$release/updates/rdmafd.ko
 	[[ $(modinfo -F vermagic "$installed") == "$release "* ]]
 }
