@@ -10,7 +10,7 @@ use rdmafd::{Errno, Transfer};
 
 use crate::connection::{Accept, Connect};
 use crate::transfer::{Managed, Plain};
-use crate::{table, Result};
+use crate::{dispatch, Result};
 
 /// What an operation gives its C caller: a result, a negated errno, or one of two requests.
 #[repr(transparent)]
@@ -24,7 +24,7 @@ impl Answer {
 
     /// The end of an operation on `fd`, which may have turned out to be no endpoint.
     pub fn confirmed(fd: RawFd, result: Result<usize>) -> Self {
-        table::confirm(fd, result).map_or(Self::PASS, Self::from)
+        dispatch::confirm(fd, result).map_or(Self::PASS, Self::from)
     }
 }
 

@@ -11,8 +11,10 @@ use rdmafd::{sys, Errno};
 use rdmafd_settings::Transport;
 
 use crate::call::{Answer, Call, Operation, Request};
+use crate::dispatch::claims;
 use crate::raw::{address_in, Fd, Output};
 use crate::report::{self, Action};
+use crate::settings::settings;
 use crate::table::{self, Role};
 use crate::{process, socket, Result};
 
@@ -34,7 +36,7 @@ unsafe extern "C" fn shim_accept(
 ) -> Answer {
     // The real call refuses unknown flags, whatever the descriptor.
     let unknown_flags = flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0;
-    if unknown_flags || process::is_sandboxed() || !table::claims(listener, refused) {
+    if unknown_flags || process::is_sandboxed() || !claims(listener, refused) {
         return Answer::PASS;
     }
     let argument = sys::rdmafd_accept {
@@ -110,7 +112,7 @@ unsafe extern "C" fn shim_connect(
         let refusal = read_peer().ok().flatten().and_then(check);
         return refusal.map_or(Answer::PASS, |errno| Err(errno).into());
     }
-    if process::is_sandboxed() || !table::claims(fd, refused) {
+    if process::is_sandboxed() || !claims(fd, refused) {
         return Answer::PASS;
     }
     let peer = match read_peer() {
@@ -129,7 +131,7 @@ unsafe extern "C" fn shim_connect(
                 && matches!(state, State::Idle | State::Bound | State::Failed)
         })
     };
-    let settings = process::settings();
+    let settings = settings();
     let starts = (report::is_wanted() || !settings.rules.is_empty()) && is_fresh();
     let transport = settings.transport(peer);
     if starts {

@@ -14,10 +14,10 @@ use rdmafd::status::State;
 use rdmafd::{Endpoint, Errno, Opt};
 use rdmafd_settings::{Settings, MAX_RING, MIN_RING};
 
-use crate::process::settings;
+use crate::dispatch::dispatch;
 use crate::raw::{copy_in, syscall, Output};
+use crate::settings::settings;
 use crate::store::{Store, SECOND};
-use crate::table::dispatch;
 use crate::{tcp_info, Result};
 
 /// The kernel's defaults for `Opt::Keepalive`, for an unanswered probe and for `Opt::Linger`.

@@ -4,21 +4,21 @@
 
 use std::ffi::{c_char, c_int, CStr};
 use std::fmt::{self, Display};
-use std::io::Write;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use libc::STDERR_FILENO;
+use libc::socklen_t;
+use rdmafd::sockaddr::{decode, MAX_LENGTH};
 use rdmafd::status::{Failure, Reason, State};
-use rdmafd::{sys, Endpoint, Errno, Opt};
+use rdmafd::{sys, Endpoint, Errno, Family};
 use rdmafd_settings::Transport;
 
-use crate::process::{self, settings};
-use crate::raw::syscall;
+use crate::settings::settings;
+use crate::stderr::say;
 use crate::table::{self, Role};
-use crate::{socket, Result};
+use crate::{process, Result};
 
 extern "C" {
     /// Unlike strerror, this needs no locale and no allocation.
@@ -33,34 +33,6 @@ pub enum Action {
     Connect,
     Listen,
     Accept,
-}
-
-/// Whether descriptor 2 is a network connection, as under inetd, or in a daemon that closed it.
-fn stderr_is_a_stream() -> bool {
-    let (mut domain, mut length): (c_int, _) = (0, size_of::<c_int>() as libc::socklen_t);
-    let (level, name) = (libc::SOL_SOCKET, libc::SO_DOMAIN);
-    let (value, length) = (&raw mut domain, &raw mut length);
-    // SAFETY: `domain` has `length` bytes.
-    match unsafe { syscall!(SYS_getsockopt, STDERR_FILENO, level, name, value, length) } {
-        Ok(_) => matches!(domain, libc::AF_INET | libc::AF_INET6),
-        Err(_) => table::endpoint(STDERR_FILENO)
-            .option(Opt::Transports)
-            .is_ok(),
-    }
-}
-
-/// Writes a line to standard error, in one piece.
-pub fn say(message: fmt::Arguments<'_>) {
-    if process::is_sandboxed() || stderr_is_a_stream() {
-        return;
-    }
-    let mut line = [b'\n'; 1024];
-    let mut rest = &mut line[..1023];
-    // A line that is too long is cut short.
-    let _ = write!(rest, "rdmafd[{}]: {message}", std::process::id());
-    let length = 1024 - rest.len();
-    // SAFETY: `line` has `length` bytes.
-    let _ = unsafe { syscall!(SYS_write, STDERR_FILENO, line.as_ptr(), length) };
 }
 
 fn tell(action: Action, address: Option<SocketAddr>, message: fmt::Arguments<'_>) {
@@ -148,6 +120,19 @@ pub fn outcome(
     }
 }
 
+/// Where the adopted socket is connecting to. Unlike getpeername, this need not have succeeded.
+fn destination(endpoint: Endpoint<'_>, family: u32) -> Option<SocketAddr> {
+    let mut name = [0u8; MAX_LENGTH];
+    let mut length = match Family::from_raw(family as c_int)? {
+        Family::V4 => size_of::<libc::sockaddr_in>(),
+        _ => name.len(),
+    } as socklen_t;
+    let start = name.as_mut_ptr().cast();
+    // SAFETY: `name` has at least `length` bytes.
+    unsafe { endpoint.getsockopt(libc::SOL_SOCKET, libc::SO_PEERNAME, start, &mut length) }.ok()?;
+    decode(&name).ok()?
+}
+
 /// Reports a connect that was left in progress, if it has ended since.
 pub fn pending_connect(fd: RawFd) {
     if !table::has_role(fd, Role::Unreported) || !process::may_use_table() {
@@ -162,7 +147,7 @@ pub fn pending_connect(fd: RawFd) {
         let peer = status
             .peer
             .get()
-            .or_else(|| socket::destination(endpoint, status.family));
+            .or_else(|| destination(endpoint, status.family));
         let transport = peer.map_or(settings().default_transport(), |p| settings().transport(p));
         let error = (status.error != 0).then_some(Errno(status.error as c_int));
         outcome(endpoint, Action::Connect, peer, transport, error);

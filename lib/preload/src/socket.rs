@@ -12,11 +12,12 @@ use rdmafd::status::State;
 use rdmafd::{sys, Endpoint, Errno, Family, Opt};
 use rdmafd_settings::Transport;
 
-use crate::process::{self, settings};
+use crate::dispatch::dispatch;
 use crate::raw::{self, deliver, syscall, Fd, Output};
 use crate::report::{self, Action};
-use crate::table::{self, dispatch, Role};
-use crate::{device, options, Result};
+use crate::settings::settings;
+use crate::table::{self, Role};
+use crate::{device, options, process, Result};
 
 /// Converts `SOCK_CLOEXEC` and `SOCK_NONBLOCK`.
 pub fn endpoint_flags(flags: c_int) -> u32 {
@@ -101,19 +102,6 @@ fn name_of(socket: RawFd) -> Result<SocketAddr> {
     // SAFETY: `name` has `length` bytes, which an IP address does not exceed.
     unsafe { syscall!(SYS_getsockname, socket, &raw mut name, &raw mut length) }?;
     decode(&name)?.ok_or(Errno(libc::EINVAL))
-}
-
-/// Where the adopted socket is connecting to. Unlike getpeername, this need not have succeeded.
-pub fn destination(endpoint: Endpoint<'_>, family: u32) -> Option<SocketAddr> {
-    let mut name = [0u8; MAX_LENGTH];
-    let mut length = match Family::from_raw(family as c_int)? {
-        Family::V4 => size_of::<libc::sockaddr_in>(),
-        _ => name.len(),
-    } as socklen_t;
-    let start = name.as_mut_ptr().cast();
-    // SAFETY: `name` has at least `length` bytes.
-    unsafe { endpoint.getsockopt(libc::SOL_SOCKET, libc::SO_PEERNAME, start, &mut length) }.ok()?;
-    decode(&name).ok()?
 }
 
 /// Gives a socket a free port, as listening on it would.

@@ -6,7 +6,6 @@
 //! ioctls, and the kernel has revoked any lease on the old one. An endpoint that is taken for
 //! another file still reads and writes, and gives itself away with `ENOTSOCK`.
 
-use std::ffi::c_int;
 use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +14,7 @@ use std::sync::atomic::{AtomicI32, AtomicU8};
 use rdmafd::status::Cause;
 use rdmafd::{Endpoint, Errno, FastPath, Opt};
 
-use crate::{process, report, Result};
+use crate::process;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -52,7 +51,7 @@ pub fn role(fd: RawFd) -> Role {
         .unwrap_or(Role::Unknown)
 }
 
-fn is_endpoint(fd: RawFd) -> bool {
+pub fn is_endpoint(fd: RawFd) -> bool {
     matches!(role(fd), Role::Endpoint | Role::Unreported)
 }
 
@@ -97,7 +96,7 @@ pub fn endpoint(fd: RawFd) -> Endpoint<'static> {
 }
 
 /// Asks the kernel whether `fd` is an endpoint, and remembers.
-fn probe(fd: RawFd) -> bool {
+pub fn probe(fd: RawFd) -> bool {
     match endpoint(fd).option(Opt::Transports) {
         Ok(_) if is_endpoint(fd) => return true,
         Ok(_) => {
@@ -119,40 +118,4 @@ pub fn count_use(fd: RawFd) {
             _ => {}
         }
     }
-}
-
-/// Whether to treat `fd` as an endpoint. `refused` says that a socket call on it gave `ENOTSOCK`.
-#[export_name = "shim_claims"]
-pub extern "C" fn claims(fd: RawFd, refused: bool) -> bool {
-    report::pending_connect(fd);
-    match (refused, process::is_sandboxed()) {
-        (false, _) => is_endpoint(fd),
-        (true, false) => probe(fd),
-        (true, true) => role(fd) != Role::Other,
-    }
-}
-
-/// Returns `None` if `result` comes from a descriptor that is no endpoint after all.
-pub fn confirm<T>(fd: RawFd, result: Result<T>) -> Option<Result<T>> {
-    match result {
-        Ok(_) | Err(Errno(libc::EAGAIN | libc::EINTR | libc::EINPROGRESS)) => Some(result),
-        // Not every driver answers a foreign ioctl with ENOTTY.
-        Err(_) => (process::is_sandboxed() || probe(fd)).then_some(result),
-    }
-}
-
-/// Serves a socket call that does not block: by `ours` on an endpoint, and otherwise by `theirs`.
-pub fn dispatch(
-    fd: RawFd,
-    ours: impl Fn(Endpoint<'_>) -> Result<()>,
-    theirs: impl FnOnce() -> Result<c_int>,
-) -> c_int {
-    let attempt = |refused| {
-        let claimed = !process::is_sandboxed() && claims(fd, refused);
-        claimed.then(|| confirm(fd, ours(endpoint(fd)).map(|()| 0)))?
-    };
-    crate::raw::deliver(attempt(false).unwrap_or_else(|| match theirs() {
-        refusal @ Err(Errno(libc::ENOTSOCK)) => attempt(true).unwrap_or(refusal),
-        result => result,
-    }))
 }

@@ -10,6 +10,7 @@ use rdmafd::Direction::{self, Receive, Send};
 use rdmafd::{Errno, FastPath, Progress};
 
 use crate::call::{Answer, Call, Operation, Request};
+use crate::dispatch::claims;
 use crate::raw::plausible;
 use crate::table::{self, Role};
 use crate::{process, Result};
@@ -123,7 +124,7 @@ impl Arguments {
         } = self;
         let is_file_call = how & SOCKET_CALL == 0;
         if process::is_sandboxed() {
-            if is_file_call || !table::claims(fd, how & REFUSED != 0) {
+            if is_file_call || !claims(fd, how & REFUSED != 0) {
                 return Answer::PASS;
             }
             return Plain::begin(call, self);
@@ -131,7 +132,7 @@ impl Arguments {
         if is_file_call {
             table::count_use(fd);
         }
-        if !table::claims(fd, how & REFUSED != 0) {
+        if !claims(fd, how & REFUSED != 0) {
             return Answer::PASS;
         }
         // SAFETY: By this function's contract.
