@@ -2,8 +2,7 @@
 
 //! Conversions between the ABI's addresses and the standard library's.
 
-use std::io;
-use std::net::{SocketAddr, SocketAddrV6, ToSocketAddrs};
+use std::net::{SocketAddr, SocketAddrV6};
 
 use crate::sys::rdmafd_address;
 use crate::Family;
@@ -33,23 +32,4 @@ impl rdmafd_address {
             Family::V6 => SocketAddrV6::new(self.bytes.into(), port, 0, self.scope_id).into(),
         })
     }
-}
-
-/// Returns the first success of `attempt` on one of `addresses`, or else the last error.
-pub(crate) fn try_each<T>(
-    addresses: impl ToSocketAddrs,
-    mut attempt: impl FnMut(SocketAddr) -> io::Result<T>,
-) -> io::Result<T> {
-    let mut last = None;
-    for address in addresses.to_socket_addrs()? {
-        match attempt(address) {
-            Ok(value) => return Ok(value),
-            Err(error) => last = Some(error),
-        }
-    }
-    Err(last.unwrap_or_else(no_address))
-}
-
-pub(crate) fn no_address() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, "the name has no address")
 }

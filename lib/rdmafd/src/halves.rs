@@ -5,7 +5,6 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::stream::forward;
 use crate::Stream;
 
 /// The reading half of a [`Stream`], which `as_ref` gives.

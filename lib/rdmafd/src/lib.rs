@@ -39,6 +39,8 @@ compile_error!("rdmafd needs Linux, on an architecture with the generic ioctl en
 
 #[macro_use]
 mod named;
+#[macro_use]
+mod traits;
 
 mod address;
 mod buffer;

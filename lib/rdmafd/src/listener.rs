@@ -99,28 +99,4 @@ impl From<Listener> for OwnedFd {
     }
 }
 
-macro_rules! raw_fd_conversions {
-    ($name:ty) => {
-        impl AsRawFd for $name {
-            fn as_raw_fd(&self) -> RawFd {
-                self.as_fd().as_raw_fd()
-            }
-        }
-
-        impl FromRawFd for $name {
-            unsafe fn from_raw_fd(fd: RawFd) -> Self {
-                // SAFETY: the caller gives up the descriptor.
-                unsafe { OwnedFd::from_raw_fd(fd) }.into()
-            }
-        }
-
-        impl IntoRawFd for $name {
-            fn into_raw_fd(self) -> RawFd {
-                OwnedFd::from(self).into_raw_fd()
-            }
-        }
-    };
-}
-
 raw_fd_conversions!(Listener);
-raw_fd_conversions!(Stream);

@@ -7,7 +7,6 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use crate::address::try_each;
 use crate::endpoint::microseconds;
 use crate::{sys, Device, Endpoint, Errno, Family, Listener, Opt, Stream, Subnet};
 
@@ -177,4 +176,23 @@ impl Options {
         }
         Ok(fd)
     }
+}
+
+/// Returns the first success of `attempt` on one of `addresses`, or else the last error.
+fn try_each<T>(
+    addresses: impl ToSocketAddrs,
+    mut attempt: impl FnMut(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut last = None;
+    for address in addresses.to_socket_addrs()? {
+        match attempt(address) {
+            Ok(value) => return Ok(value),
+            Err(error) => last = Some(error),
+        }
+    }
+    Err(last.unwrap_or_else(no_address))
+}
+
+pub(crate) fn no_address() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "the name has no address")
 }

@@ -5,7 +5,7 @@
 use std::ffi::c_int;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use libc::{MSG_NOSIGNAL, MSG_PEEK};
@@ -268,39 +268,6 @@ impl Write for &Stream {
     }
 }
 
-/// Implements `Read` and `Write` through the `&Stream` that a type's `AsRef` gives.
-macro_rules! forward {
-    (Read for $name:ty) => {
-        impl std::io::Read for $name {
-            #[inline]
-            fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-                <&Stream>::read(&mut self.as_ref(), buffer)
-            }
-
-            fn read_vectored(&mut self, buffers: &mut [io::IoSliceMut<'_>]) -> io::Result<usize> {
-                <&Stream>::read_vectored(&mut self.as_ref(), buffers)
-            }
-        }
-    };
-    (Write for $name:ty) => {
-        impl std::io::Write for $name {
-            #[inline]
-            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-                <&Stream>::write(&mut self.as_ref(), bytes)
-            }
-
-            fn write_vectored(&mut self, parts: &[io::IoSlice<'_>]) -> io::Result<usize> {
-                <&Stream>::write_vectored(&mut self.as_ref(), parts)
-            }
-
-            fn flush(&mut self) -> io::Result<()> {
-                Ok(())
-            }
-        }
-    };
-}
-pub(crate) use forward;
-
 forward!(Read for Stream);
 forward!(Write for Stream);
 
@@ -334,3 +301,5 @@ impl From<Stream> for OwnedFd {
         stream.fd
     }
 }
+
+raw_fd_conversions!(Stream);

@@ -16,7 +16,7 @@ use ::tokio::io::unix::AsyncFd;
 use ::tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use ::tokio::net::{lookup_host, ToSocketAddrs};
 
-use crate::address::no_address;
+use crate::options::no_address;
 use crate::{sys, FastPath, Options};
 
 // Its replacement is too new to require. The objection is to types that may change or close their
