@@ -144,39 +144,35 @@ impl<'fd> Endpoint<'fd> {
 
     /// As send(2), on the kernel path.
     pub fn send(self, bytes: &[u8], flags: c_int) -> Result<usize> {
-        // SAFETY: the slice is readable.
-        unsafe {
-            self.io(
-                Direction::Send,
-                bytes.as_ptr().cast(),
-                bytes.len(),
-                flags,
-                0,
-            )
-        }
+        let io = rdmafd_io::new(bytes.as_ptr().cast(), bytes.len(), flags, 0);
+        // SAFETY: a send only reads.
+        unsafe { self.io(Direction::Send, io) }
     }
 
     /// As recv(2), on the kernel path.
     pub fn receive(self, buffer: &mut [u8], flags: c_int) -> Result<usize> {
-        let data = buffer.as_mut_ptr().cast();
-        // SAFETY: the slice is writable.
-        unsafe { self.io(Direction::Receive, data, buffer.len(), flags, 0) }
+        self.receive_after(Duration::ZERO, buffer, flags)
     }
 
-    /// Sends or receives on the kernel path, with the fields of a [`rdmafd_io`].
+    /// As [`Self::receive`], for a call that has used `waited` of its timeout.
+    pub(crate) fn receive_after(
+        self,
+        waited: Duration,
+        buffer: &mut [u8],
+        flags: c_int,
+    ) -> Result<usize> {
+        let mut io = rdmafd_io::new(buffer.as_mut_ptr().cast(), buffer.len(), flags, 0);
+        io.waited = microseconds(waited);
+        // SAFETY: the slice is writable.
+        unsafe { self.io(Direction::Receive, io) }
+    }
+
+    /// Sends or receives on the kernel path.
     ///
     /// # Safety
     ///
-    /// To receive, the memory that `data` and `length` describe must be the caller's to overwrite.
-    pub unsafe fn io(
-        self,
-        direction: Direction,
-        data: *const c_void,
-        length: usize,
-        msg_flags: c_int,
-        flags: u32,
-    ) -> Result<usize> {
-        let mut io = rdmafd_io::new(data, length, msg_flags, flags);
+    /// To receive, the memory that `io` describes must be the caller's to overwrite.
+    pub unsafe fn io(self, direction: Direction, mut io: rdmafd_io) -> Result<usize> {
         // SAFETY: both requests take this structure, and the caller vouches for its pointer.
         unsafe { self.call(direction.request(), &mut io) }
     }
@@ -228,10 +224,22 @@ impl<'fd> Endpoint<'fd> {
     }
 
     /// Waits on a lane; `flags` are [`RDMAFD_WAIT_DONTWAIT`] and [`RDMAFD_WAIT_PARTIAL`].
-    pub fn wait(self, holder: u64, direction: Direction, flags: u32, bytes: usize) -> Result<Wait> {
+    ///
+    /// `waited` is how much of the timeout has been used. It grows if there is a timeout.
+    pub fn wait(
+        self,
+        holder: u64,
+        direction: Direction,
+        flags: u32,
+        bytes: usize,
+        waited: &mut Duration,
+    ) -> Result<Wait> {
         let mut wait = rdmafd_wait::new(holder, direction, flags, bytes);
+        wait.waited = microseconds(*waited);
         // SAFETY: the request takes this structure, which holds no pointer.
-        unsafe { self.call(RDMAFD_IOC_WAIT, &mut wait) }.map(Wait::from_raw)
+        let outcome = unsafe { self.call(RDMAFD_IOC_WAIT, &mut wait) }?;
+        *waited = Duration::from_micros(wait.waited);
+        Ok(Wait::from_raw(outcome))
     }
 
     /// Takes peeked bytes after a revocation; `ESTALE` if anyone has read past `offset`.

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
 use std::{fmt, mem};
 
 use crate::error::{Errno, Result};
@@ -299,7 +300,8 @@ impl<'a> Guard<'a> {
 
     fn was_resized(&self, endpoint: Endpoint<'_>) -> bool {
         let (holder, flags) = (self.holder().id, sys::RDMAFD_WAIT_DONTWAIT);
-        endpoint.wait(holder, self.direction, flags, 1) == Ok(Wait::Resized)
+        endpoint.wait(holder, self.direction, flags, 1, &mut Duration::default())
+            == Ok(Wait::Resized)
     }
 
     fn lease(&mut self, endpoint: Endpoint<'_>) -> Result<()> {

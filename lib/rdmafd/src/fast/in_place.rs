@@ -36,7 +36,9 @@ impl FastPath {
         }
         let least = if length <= ATOMIC { length } else { 1 };
         let mut place = None;
-        if let Some(mut guard) = self.await_lane(endpoint, Direction::Send, least, length, flags)? {
+        let waited = &mut Duration::default();
+        let lane = self.await_lane(endpoint, Direction::Send, least, length, flags, waited)?;
+        if let Some(mut guard) = lane {
             if let Some(&mut ring) = guard.ring() {
                 match ring
                     .reserve()
@@ -66,7 +68,9 @@ impl FastPath {
         if flags & !MSG_DONTWAIT != 0 {
             return Err(Errno(libc::EOPNOTSUPP));
         }
-        if let Some(mut guard) = self.await_lane(endpoint, Direction::Receive, 1, 0, flags)? {
+        let mut waited = Duration::ZERO;
+        let lane = self.await_lane(endpoint, Direction::Receive, 1, 0, flags, &mut waited)?;
+        if let Some(mut guard) = lane {
             if let Some(&mut ring) = guard.ring() {
                 if let Ok(available @ 1..) = ring.available() {
                     return Ok(Peeked {
@@ -80,7 +84,7 @@ impl FastPath {
         // The cursor is read first, so that `consume` fails if anybody reads in between.
         let status = endpoint.raw_status()?;
         let mut bytes = vec![0; STAND_IN];
-        let length = endpoint.receive(&mut bytes, flags | MSG_PEEK)?;
+        let length = endpoint.receive_after(waited, &mut bytes, flags | MSG_PEEK)?;
         bytes.truncate(length);
         let cursor = status.directions[Direction::Receive as usize].cursor;
         Ok(Peeked {
@@ -98,6 +102,7 @@ impl FastPath {
         least: usize,
         wanted: usize,
         flags: c_int,
+        waited: &mut Duration,
     ) -> Result<Option<Guard<'_>>> {
         let flags = if flags & MSG_DONTWAIT == 0 {
             0
@@ -113,7 +118,7 @@ impl FastPath {
             }
             let holder = guard.holder().id;
             drop(guard);
-            urge = match endpoint.wait(holder, direction, flags, wanted)? {
+            urge = match endpoint.wait(holder, direction, flags, wanted, waited)? {
                 Wait::Ready => Urge::Eager,
                 Wait::Resized => Urge::Resized,
                 Wait::Ended | Wait::Revoked => break,

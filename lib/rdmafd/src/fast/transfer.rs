@@ -12,10 +12,11 @@ use libc::{MSG_DONTWAIT, MSG_EOR, MSG_MORE, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL}
 use super::lane::Kick;
 use super::parts::Parts;
 use super::{FastPath, Urge};
+use crate::endpoint::microseconds;
 use crate::error::Result;
 use crate::sys::{self, rdmafd_io, rdmafd_wait};
 use crate::Direction::{self, Receive, Send};
-use crate::{syscall, Endpoint, Opt, Wait};
+use crate::{syscall, Endpoint, Wait};
 
 /// A send of up to this many bytes is all or nothing.
 pub(super) const ATOMIC: usize = 4096;
@@ -67,15 +68,21 @@ pub struct Transfer<'a> {
     parts: Parts<'a>,
     flags: c_int,
     done: usize,
-    patience: Patience,
+    /// Microseconds of the timeout that earlier sleeps have used.
+    waited: u64,
     pending: Pending,
 }
 
 enum Pending {
     Nothing,
     Wait(rdmafd_wait),
-    /// With the number of bytes that it asks for.
-    Io(rdmafd_io, usize),
+    Io {
+        io: rdmafd_io,
+        /// The number of bytes that it asks for.
+        asked: usize,
+        /// When it began, if another is to follow: the kernel reports only a wait's time.
+        since: Option<Duration>,
+    },
 }
 
 enum Step {
@@ -87,16 +94,6 @@ enum Step {
         holder: u64,
     },
     Kernel,
-}
-
-/// A timeout covers a whole call, but the kernel starts it afresh for each wait.
-#[derive(Clone, Copy)]
-enum Patience {
-    Unused,
-    /// Most calls wait once at most, and need not ask what the timeout is.
-    WaitedOnce,
-    Endless,
-    Until(Duration),
 }
 
 impl<'a> Transfer<'a> {
@@ -115,7 +112,7 @@ impl<'a> Transfer<'a> {
             parts: Parts::NONE,
             flags,
             done,
-            patience: Patience::Unused,
+            waited: 0,
             pending: Pending::Nothing,
         }
     }
@@ -133,7 +130,11 @@ impl<'a> Transfer<'a> {
 
     /// Leaves the whole call to the kernel.
     pub(super) fn delegate(&mut self, io: rdmafd_io) -> Progress {
-        self.block(Pending::Io(io, 0))
+        self.block(Pending::Io {
+            io,
+            asked: 0,
+            since: None,
+        })
     }
 
     /// Does the sleeping, until the transfer ends.
@@ -178,14 +179,21 @@ impl<'a> Transfer<'a> {
         };
         match mem::replace(&mut self.pending, Pending::Nothing) {
             Pending::Nothing => self.stop(),
-            Pending::Wait(_) => match Wait::from_raw(value) {
-                Wait::Ready => self.on_fast_path(Urge::Lazy),
-                Wait::Resized => self.on_fast_path(Urge::Resized),
-                // The error, or the end of the stream, is for the next call.
-                Wait::Ended if self.done > 0 => self.stop(),
-                Wait::Ended | Wait::Revoked => self.on_kernel_path(),
-            },
-            Pending::Io(_, asked) => {
+            Pending::Wait(wait) => {
+                self.waited = wait.waited;
+                match Wait::from_raw(value) {
+                    Wait::Ready => self.on_fast_path(Urge::Lazy),
+                    Wait::Resized => self.on_fast_path(Urge::Resized),
+                    // The error, or the end of the stream, is for the next call.
+                    Wait::Ended if self.done > 0 => self.stop(),
+                    Wait::Ended | Wait::Revoked => self.on_kernel_path(),
+                }
+            }
+            Pending::Io { asked, since, .. } => {
+                let took = since.map_or(0, |since| {
+                    microseconds(syscall::now().saturating_sub(since))
+                });
+                self.waited = self.waited.saturating_add(took);
                 self.done = self.done.saturating_add(value);
                 self.parts.skip(value);
                 if value < asked || self.parts.remaining() == 0 {
@@ -219,7 +227,7 @@ impl<'a> Transfer<'a> {
         match &mut self.pending {
             Pending::Nothing => std::ptr::null_mut(),
             Pending::Wait(wait) => (&raw mut *wait).cast(),
-            Pending::Io(io, _) => (&raw mut *io).cast(),
+            Pending::Io { io, .. } => (&raw mut *io).cast(),
         }
     }
 
@@ -291,32 +299,17 @@ impl<'a> Transfer<'a> {
 
     fn wait(&mut self, holder: u64) -> Progress {
         let mut flags = 0;
-        if self.flags & MSG_DONTWAIT != 0 || self.is_out_of_patience() {
+        if self.flags & MSG_DONTWAIT != 0 {
             flags |= sys::RDMAFD_WAIT_DONTWAIT;
         }
         if self.done > 0 {
             flags |= sys::RDMAFD_WAIT_PARTIAL;
         }
         let wait = rdmafd_wait::new(holder, self.direction, flags, self.parts.remaining());
-        self.block(Pending::Wait(wait))
-    }
-
-    fn is_out_of_patience(&mut self) -> bool {
-        self.patience = match self.patience {
-            Patience::Unused => Patience::WaitedOnce,
-            Patience::WaitedOnce => match self.endpoint.option(match self.direction {
-                Send => Opt::SendTimeout,
-                Receive => Opt::ReceiveTimeout,
-            }) {
-                Ok(0) | Err(_) => Patience::Endless,
-                Ok(time) => {
-                    Patience::Until(syscall::now().saturating_add(Duration::from_micros(time)))
-                }
-            },
-            Patience::Endless => Patience::Endless,
-            Patience::Until(deadline) => return syscall::now() >= deadline,
-        };
-        false
+        self.block(Pending::Wait(rdmafd_wait {
+            waited: self.waited,
+            ..wait
+        }))
     }
 
     fn on_kernel_path(&mut self) -> Progress {
@@ -329,7 +322,9 @@ impl<'a> Transfer<'a> {
         } else {
             0
         };
-        let (io, asked) = self.parts.for_kernel(msg_flags, flags);
-        self.block(Pending::Io(io, asked))
+        let (mut io, asked) = self.parts.for_kernel(msg_flags, flags);
+        io.waited = self.waited;
+        let since = (asked < self.parts.remaining()).then(syscall::now);
+        self.block(Pending::Io { io, asked, since })
     }
 }

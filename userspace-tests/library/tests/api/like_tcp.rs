@@ -6,7 +6,7 @@ use std::io::{ErrorKind, IoSlice, IoSliceMut};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdmafd::Opt;
 use testbed::SystemCalls;
@@ -175,16 +175,53 @@ fn timeouts_end_a_read_and_cut_a_write_short() -> Outcome {
     read_records(&server, 0, 1, sent)
 }
 
-#[test]
-fn a_timeout_covers_a_whole_call() -> Outcome {
-    let (mut client, server) = fast_pair();
-    server.set_read_timeout(Some(Duration::from_millis(500)))?;
+/// Calls `read`, and `nudge` late in its timeout. A timeout that began again would end too late.
+fn ends_at_its_timeout<T: Send>(
+    server: &Stream,
+    read: impl FnOnce() -> T + Send,
+    nudge: impl FnOnce() -> Outcome,
+) -> std::io::Result<T> {
+    const TIMEOUT: Duration = Duration::from_secs(4);
+    const LATE: Duration = Duration::from_secs(3);
+    server.set_read_timeout(Some(TIMEOUT))?;
     thread::scope(|scope| {
-        let reader = scope.spawn(|| server.receive(&mut [0; 10_000], libc::MSG_WAITALL));
-        eventually(|| client.write(b"x").map(|_| reader.is_finished()).unwrap());
-        assert!((1..10_000).contains(&reader.join().unwrap()?));
-        Ok(())
+        let reader = scope.spawn(|| {
+            let start = Instant::now();
+            (read(), start.elapsed())
+        });
+        thread::sleep(LATE);
+        nudge()?;
+        let (result, took) = reader.join().unwrap();
+        // The kernel counts in ticks.
+        let expected = TIMEOUT - Duration::from_millis(50)..TIMEOUT + LATE / 2;
+        assert!(expected.contains(&took), "{took:?}");
+        Ok(result)
     })
+}
+
+#[test]
+fn a_timeout_covers_a_call_that_waits_again() -> Outcome {
+    for ((mut client, server), fast_bytes) in [(fast_pair(), 1), (pair(), 0)] {
+        let read = || server.receive(&mut [0; 100], libc::MSG_WAITALL);
+        let nudge = || client.write_all(b"x");
+        assert_eq!(ends_at_its_timeout(&server, read, nudge)??, 1);
+        assert_eq!(server.status()?.receive.fast_bytes, fast_bytes);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_timeout_covers_a_call_that_migrates() -> Outcome {
+    let reads: [fn(&Stream) -> Outcome; 2] = [
+        |server| server.receive(&mut [0], 0).map(drop),
+        |server| server.peek_in_place().map(drop),
+    ];
+    for read in reads {
+        let (_client, server) = fast_pair();
+        let result = ends_at_its_timeout(&server, || read(&server), || server.migrate())?;
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+    Ok(())
 }
 
 #[test]
