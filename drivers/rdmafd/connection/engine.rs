@@ -199,11 +199,9 @@ impl Engine {
 
     /// Whether no writer waits for a completion or for credit, and no reader has bytes to take.
     pub(super) fn is_quiet(&self) -> bool {
-        let session = &self.session;
-        let sending = session.queue().expects_completion() || session.outbound().pending() > 0;
         self.is_open()
-            && !sending
-            && session.inbound().unread() == 0
+            && !(self.session.is_waiting() || self.wants_space)
+            && self.session.inbound().unread() == 0
             && matches!(self.custody, Custody::File)
     }
 

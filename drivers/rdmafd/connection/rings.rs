@@ -3,7 +3,11 @@
 //! How much a connection buffers. Both directions start small, grow with traffic, and shrink again
 //! when it stops.
 
-use super::{engine::Engine, spans::Mapped, Connection};
+use super::{
+    engine::Engine,
+    spans::{Mapped, SPARE_SPANS},
+    Connection,
+};
 use crate::{
     abstractions::{
         dma::{self, DmaPages},
@@ -172,9 +176,8 @@ impl Engine {
 
     /// How many bytes a new span may have now.
     pub(super) fn send_room(&self) -> usize {
-        // Each span may hold a page for a single byte. The constant covers those that only wait
-        // for a later request to be signalled.
-        if self.spans.len() >= 2 * self.send_buffer.size() / PAGE_SIZE + 32 {
+        // Each span may hold a page for a single byte.
+        if self.spans.len() >= 2 * self.send_buffer.size() / PAGE_SIZE + SPARE_SPANS {
             return 0;
         }
         self.send_space()

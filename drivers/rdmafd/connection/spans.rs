@@ -5,13 +5,19 @@
 use crate::{
     abstractions::{
         dma::{DmaBytes, DmaPages},
-        verbs::QueuePair,
+        verbs::{QueuePair, DEPTH},
     },
     protocol::session::Gathered,
     quota::Charge,
 };
 use core::iter::once;
 use kernel::{prelude::*, sync::Arc};
+
+/// The most spans that a write may keep with no completion to come. Half a send queue of such
+/// writes stays within [`SPARE_SPANS`], so no writer ever waits for them.
+const UNSIGNALLED_SPANS: usize = 2;
+/// The spans that a connection may have besides those that its send buffer pays for.
+pub(super) const SPARE_SPANS: usize = UNSIGNALLED_SPANS * (DEPTH as usize).div_ceil(2);
 
 /// Pages that the device can send from.
 pub(super) type Mapped = Arc<DmaPages<Charge>>;
@@ -38,6 +44,13 @@ pub(super) struct Spans(KVVec<Span>);
 impl Spans {
     pub(super) fn len(&self) -> usize {
         self.0.len()
+    }
+
+    /// Whether it keeps a pipe's pages, which may be a file's.
+    pub(super) fn has_foreign_pages(&self) -> bool {
+        self.0
+            .iter()
+            .any(|span| matches!(span.source, Source::Pipe(_)))
     }
 
     /// Makes sure that the next [`Self::push`] has room.
@@ -71,14 +84,15 @@ impl Spans {
         length: u32,
     ) -> Result<Gathered> {
         let (mut at, end) = (offset, offset + u64::from(length));
-        let mut borrowed = false;
+        let (mut registered, mut count) = (false, 0);
         let first = self.0.partition_point(|span| span.end <= offset);
         for span in self.0.iter().skip(first) {
             let (skip, wanted) = (
                 (at - span.start) as usize,
                 (span.end.min(end) - at) as usize,
             );
-            borrowed |= !matches!(span.source, Source::Ring(_));
+            registered |= matches!(span.source, Source::Buffer(..));
+            count += 1;
             at += match &span.source {
                 Source::Ring(ring) => queue_pair.gather(ring.lend(at as usize, wanted)),
                 Source::Buffer(pages, base) => queue_pair.gather(pages.lend(base + skip, wanted)),
@@ -89,6 +103,7 @@ impl Spans {
             }
         }
         let length = (at - offset) as u32;
+        let borrowed = registered || count > UNSIGNALLED_SPANS;
         (length > 0)
             .then_some(Gathered { length, borrowed })
             .ok_or(EINVAL)

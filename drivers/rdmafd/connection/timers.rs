@@ -72,10 +72,12 @@ impl Engine {
         Some(deadline)
     }
 
-    /// A lone write that gets no answer would look the same on an idle link as on a dead one.
+    /// A lone write that gets no answer would look the same on an idle link as on a dead one. One
+    /// that was answered still keeps its pages until a completion.
     fn watch_writes(&mut self, time: Duration) -> Option<Duration> {
         self.timers.confirming = time < self.side(Direction::Send).progress_at + CONFIRM_AFTER;
-        if !self.timers.confirming && self.session.delivered() < self.session.outbound().sent() {
+        let unanswered = self.session.delivered() < self.session.outbound().sent();
+        if !self.timers.confirming && (unanswered || self.spans.has_foreign_pages()) {
             self.session.flush();
         }
         self.timers.confirming.then_some(time + CONFIRM_AFTER)

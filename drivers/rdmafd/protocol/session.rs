@@ -17,6 +17,8 @@ const BATCH: u64 = 32 << 10;
 /// The most bytes that may be outstanding with no completion to come. It leaves enough of the
 /// smallest send buffer free that a writer never waits for them.
 const MAX_UNSIGNALLED: u64 = MIN_RING as u64 / 2;
+/// The writes that a request or a reply may take, as a header and a body do. More make a stream.
+const LONE_WRITES: u8 = 2;
 
 /// siw lends the pages of an unsignalled write of this size to TCP, which reads them after later
 /// requests have completed. It copies a signalled one.
@@ -27,7 +29,7 @@ const LENT_BY_SOFT_IWARP: u32 = 4096;
 pub struct Gathered {
     /// How many; from 1 to the number asked for.
     pub length: u32,
-    /// Whether their owner waits to have the memory back.
+    /// Whether anything waits to have the memory back.
     pub borrowed: bool,
 }
 
@@ -100,10 +102,12 @@ pub struct Session {
     outbound: Outbound,
     inbound: Inbound,
     ending: Ending,
-    /// `queue.posted()` and `outbound.sent()` after the last signalled write.
-    cork: (u64, u64),
-    /// No data has left since data last arrived.
-    answering: bool,
+    /// `queue.posted()` after the last write that holds back what follows it.
+    cork: u64,
+    /// `outbound.sent()` after the last signalled write.
+    signalled_to: u64,
+    /// What is left of [`LONE_WRITES`] since data last arrived.
+    lone_writes: u8,
     ping_due: bool,
     answer_due: bool,
     flush_due: bool,
@@ -120,8 +124,9 @@ impl Session {
             outbound: Outbound::default(),
             inbound: Inbound::default(),
             ending: Ending::Open,
-            cork: (0, 0),
-            answering: true,
+            cork: 0,
+            signalled_to: 0,
+            lone_writes: LONE_WRITES,
             ping_due: false,
             answer_due: false,
             flush_due: false,
@@ -168,6 +173,14 @@ impl Session {
         } else {
             self.outbound.completed()
         }
+    }
+
+    /// Whether anything is held back, or may be, until a completion or a message comes.
+    pub fn is_waiting(&self) -> bool {
+        self.is_corked()
+            || !self.can_post()
+            || self.outbound.pending() > 0
+            || self.inbound.has_unsent_offer()
     }
 
     /// The stream offset past which a writer must ask for [`Self::pump`].
@@ -281,7 +294,9 @@ impl Session {
         require(self.role == Role::Responder || self.inbound.has_ring())?;
         self.permits.receive(receives)?;
         self.outbound.peer_consumed(consumed)?;
-        self.answering |= sent != self.inbound.received();
+        if sent != self.inbound.received() {
+            self.lone_writes = LONE_WRITES;
+        }
         self.inbound.peer_sent(sent)
     }
 
@@ -326,7 +341,7 @@ impl Session {
 
     /// Only a signalled write corks, since only its completion is sure to pump again.
     fn is_corked(&self) -> bool {
-        self.queue.completed() < self.cork.0
+        self.queue.completed() < self.cork
     }
 
     fn can_post(&self) -> bool {
@@ -380,25 +395,32 @@ impl Session {
         self.outbound.send(gathered.length.min(length));
         let sent = self.outbound.sent();
 
-        // A lone request or reply needs no completion: nothing is queued behind it, and its
-        // space is not missed. Anything more is a stream, which completions keep going.
-        let lone = take(&mut self.answering)
+        // Nothing waits for a lone request or reply, which is signalled only when its space would
+        // be missed. Anything more is a stream, which completions keep going.
+        let lone = self.lone_writes > 0
             && !gathered.borrowed
             && self.outbound.pending() == 0
-            && sent - self.cork.1.max(self.outbound.completed()) <= MAX_UNSIGNALLED;
+            && u64::from(gathered.length) <= MAX_UNSIGNALLED;
+        let signal =
+            !lone || sent - self.signalled_to.max(self.outbound.completed()) > MAX_UNSIGNALLED;
 
         if self.immediate {
             let receives = self.permits.spend(Immediate::MAX_COUNT);
             let immediate = Immediate::new(sent, receives, self.inbound.report_units());
             self.answer_due = false;
-            transport.write(self.queue.post(sent, !lone), target, Some(immediate))?;
+            transport.write(self.queue.post(sent, signal), target, Some(immediate))?;
         } else {
-            let signal = gathered.length >= LENT_BY_SOFT_IWARP;
-            transport.write(self.queue.post(sent, signal), target, None)?;
-            self.post_control(transport, Kind::Update, !lone)?;
+            let lent = gathered.length >= LENT_BY_SOFT_IWARP;
+            transport.write(self.queue.post(sent, lent), target, None)?;
+            self.post_control(transport, Kind::Update, signal)?;
         }
-        if !lone {
-            self.cork = (self.queue.posted(), sent);
+        if signal {
+            self.signalled_to = sent;
+        }
+        if lone {
+            self.lone_writes -= 1;
+        } else {
+            (self.lone_writes, self.cork) = (0, self.queue.posted());
         }
         Ok(())
     }

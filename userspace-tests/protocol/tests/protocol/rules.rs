@@ -94,20 +94,22 @@ fn only_a_signalled_request_counts_as_in_flight() {
         pair.step(0, Step::Write(10));
         pair.step(0, Step::Kick);
         assert!(pair.0[0].session.queue().has_unsignalled());
-        pair.step(0, Step::Write(10));
-        assert!(
-            pair.step(0, Step::Kick),
-            "a kick is skipped with no completion to come"
-        );
+        for _ in 0..2 {
+            pair.step(0, Step::Write(10));
+            assert!(
+                pair.step(0, Step::Kick),
+                "a kick is skipped with no completion to come"
+            );
+        }
 
-        // That one was signalled, so the next hundred need no kick and leave as one.
+        // The third was signalled, so the next hundred need no kick and leave as one.
         for _ in 0..100 {
             pair.step(0, Step::Write(10));
             assert!(!pair.0[0].kick_due);
         }
         pair.settle([true; 2]);
         pair.assert_whole();
-        assert_eq!(pair.0[0].device.writes, 3);
+        assert_eq!(pair.0[0].device.writes, 4);
     });
 }
 
