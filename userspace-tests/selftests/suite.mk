@@ -3,7 +3,7 @@
 
 # These need uapi/rdmafd.h alone.
 raw := connection addresses options network file uring lease rules migration rings bad_input \
-	token buffer isolation limits container parameters fuzz stress compat wrap
+	batching token buffer isolation limits container parameters fuzz stress compat wrap
 # These take the fast path through librdmafd.
 linked := stream closing readiness library interleave fork handover
 

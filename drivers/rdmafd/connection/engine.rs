@@ -4,6 +4,7 @@
 
 use super::{
     buffers::Buffers,
+    header::Headers,
     holders::Holders,
     lease::Side,
     rings::{ReceiveRing, SendBuffer},
@@ -79,6 +80,8 @@ pub(super) struct Due {
     /// Wake everyone.
     pub(super) everyone: bool,
     pub(super) another_run: bool,
+    /// Bytes were left unsent for more to join them. They leave at the next run, which is soon.
+    pub(super) later_run: bool,
     pub(super) lifecycle: bool,
     pub(super) teardown: bool,
 }
@@ -106,6 +109,7 @@ pub(super) struct Engine {
     pub(super) send_buffer: SendBuffer,
     pub(super) receive_ring: ReceiveRing,
     pub(super) buffers: Buffers,
+    pub(super) headers: Headers,
 
     pub(super) holders: Holders,
     /// Indexed by [`Direction`].
@@ -181,6 +185,7 @@ impl Engine {
             send_buffer: SendBuffer::new(&owner)?,
             receive_ring: ReceiveRing::new(&owner, options)?,
             buffers: Buffers::default(),
+            headers: Headers::default(),
             holders: Holders::default(),
             sides: [Side::new(), Side::new()],
             wants_space: false,

@@ -176,13 +176,14 @@ impl Connection {
             return Err(EOPNOTSUPP);
         }
         write_all(from.len(), flags, patience, |_, patience| {
-            self.send_some(from, patience)
+            self.send_some(from, flags & MORE != 0, patience)
         })
     }
 
     fn send_some(
         self: &Arc<Self>,
         from: &mut IovIterSource<'_>,
+        more: bool,
         patience: Patience,
     ) -> Result<usize> {
         let wanted = from.len();
@@ -223,7 +224,12 @@ impl Connection {
             let ring = engine.kernel_ring()?;
             engine.append(Source::Ring(ring), copied)?;
             engine.copied_bytes += copied as u64;
-            engine.service();
+            let small = engine.session.outbound().pending() <= ATOMIC_WRITE as u64;
+            if small && (engine.headers.written() || more) {
+                engine.due.later_run = true;
+            } else {
+                engine.service();
+            }
             Ok(copied)
         })
     }
@@ -234,6 +240,7 @@ impl Connection {
         splice: &mut Splice<'_>,
         mut patience: Patience,
     ) -> Result<usize> {
+        let had_header = self.engine.lock().headers.spliced();
         let result = splice.for_each(|bytes, more| {
             let taken = write_all(0, 0, patience, |_, patience| {
                 self.wait(Direction::Send, patience, |engine| {
@@ -256,7 +263,13 @@ impl Connection {
             patience.partial = true;
             taken
         });
-        self.kick();
+        self.with(|engine| {
+            if had_header {
+                self.run_for_worker(engine);
+            } else {
+                self.catch_up(engine);
+            }
+        });
         result
     }
 

@@ -7,6 +7,7 @@
 
 mod buffers;
 mod engine;
+mod header;
 mod holders;
 mod io;
 mod lease;
@@ -56,7 +57,7 @@ use lifecycle::{Lifecycle, Mailbox};
 /// An estimate of a queue pair, its completion queue and our own structures.
 const QUEUE_MEMORY: usize = 46 << 10;
 
-/// How long an interrupt is left to the pollers that it woke.
+/// How long work is left to the pollers that were woken for it.
 const POLLER_GRACE: Duration = Duration::from_millis(4);
 
 /// The ids of the work items.
@@ -182,6 +183,8 @@ impl Connection {
         }
         if due.another_run {
             driver().completions.run_now::<_, COMPLETIONS>(self.clone());
+        } else if due.later_run {
+            Self::leave_to_pollers(self.as_arc_borrow());
         }
         if due.lifecycle {
             self.run_lifecycle();
@@ -189,6 +192,15 @@ impl Connection {
         if due.teardown {
             driver().teardown.run::<_, TEARDOWN>(self.clone());
         }
+    }
+
+    /// Has the engine run by the next poller to look, or by the worker if none does.
+    fn leave_to_pollers(this: ArcBorrow<'_, Self>) {
+        driver()
+            .completions
+            .run_after::<_, COMPLETIONS>(Arc::from(this), POLLER_GRACE);
+        // The wake-up names no event, since none is certain.
+        this.identity.pollers.wake(0);
     }
 
     fn run_lifecycle(self: &Arc<Self>) {
@@ -242,14 +254,19 @@ impl Connection {
         });
     }
 
+    /// Does the worker's next run in its place.
+    fn run_for_worker(self: &Arc<Self>, engine: &mut Engine) {
+        work::cancel::<_, COMPLETIONS>(self);
+        engine.run(self, true);
+    }
+
     /// Services the engine, and saves the worker its run if an interrupt has come.
     fn catch_up(self: &Arc<Self>, engine: &mut Engine) {
         let announced = self.announced.load(Relaxed) && self.announced.xchg(false, Relaxed);
         if self.armed.load(Relaxed) || self.sleeper_count.load(Relaxed) > 0 {
             return engine.service();
         }
-        work::cancel::<_, COMPLETIONS>(self);
-        engine.run(self, true);
+        self.run_for_worker(engine);
         // Those who were woken have yet to look, and a second wake-up would be a second edge.
         if announced {
             engine.due.events &= !events::READABLE;
@@ -342,13 +359,9 @@ impl verbs::Handler for Connection {
         if this.sleeper_count.load(Relaxed) > 0 {
             this.sleepers.wake_all();
         } else if this.quiet.load(Relaxed) && this.identity.pollers.has_waiters() {
-            // A poller reaps when it looks, which spares a trip through the worker. That is only
-            // for when none does. The wake-up names no event, since none is certain.
-            driver()
-                .completions
-                .run_after::<_, COMPLETIONS>(Arc::from(this), POLLER_GRACE);
+            // A poller reaps when it looks, which spares a trip through the worker.
             this.announced.store(true, Relaxed);
-            this.identity.pollers.wake(0);
+            Self::leave_to_pollers(this);
             this.wakeups.add(1, Relaxed);
         } else {
             driver()

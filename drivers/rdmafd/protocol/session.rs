@@ -14,9 +14,9 @@ use core::mem::take;
 
 /// Bytes that are worth sending without waiting for the completion of earlier ones.
 const BATCH: u64 = 32 << 10;
-/// The most bytes that may be outstanding with no completion to come. It leaves enough of the
-/// smallest send buffer free that a writer never waits for them.
-const MAX_UNSIGNALLED: u64 = MIN_RING as u64 / 2;
+/// The most bytes that may be outstanding with no completion to come. It leaves free the third
+/// of the smallest send buffer that makes it writable, so a writer never waits for them.
+const MAX_UNSIGNALLED: u64 = MIN_RING as u64 / 3 * 2;
 /// The writes that a request or a reply may take, as a header and a body do. More make a stream.
 const LONE_WRITES: u8 = 2;
 
