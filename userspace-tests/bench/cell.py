@@ -112,6 +112,11 @@ class Cell:
     def sockbench(self, mode: str, size: int, *variables: str) -> "Sockbench":
         return Sockbench(self, self.job(mode, size), variables)
 
+    def set_aside(self) -> None:
+        """Keeps both ends running beside the next two."""
+        self.pair.remote("set_aside")
+        self.pair.local.set_aside()
+
     @contextlib.contextmanager
     def counting(self, request: str = "traffic") -> Iterator[Counts]:
         """Yields a dictionary that gets the counts of what happens meanwhile."""

@@ -16,7 +16,10 @@ from programs import LAYERS, Job, Programs
 from smc import Smc
 
 # What may be asked of a serving host. It builds every command line itself.
-REQUESTS = ("describe", "start", "stop", "traffic", "processor", "memory", "trace", "calls")
+REQUESTS = (
+    *("describe", "start", "set_aside", "stop"),
+    *("traffic", "processor", "memory", "trace", "calls"),
+)
 CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
 
@@ -29,6 +32,8 @@ class Host:
         self.address = address
         # The one being measured.
         self.process: Process | None = None
+        # One that it is compared with.
+        self.control: Process | None = None
         self.tracer: accounts.SystemCalls | None = None
         self.directory = tempfile.TemporaryDirectory()
         self.smc: Smc | None = None
@@ -62,7 +67,8 @@ class Host:
         """Starts a server, and returns once it listens."""
         if layer not in LAYERS or not program.isalpha():
             raise Failure(f"{program} on {layer} is unknown; use one version on both hosts")
-        self.stop()
+        if self.process:
+            self.stop()
         job = Job(layer, program, int(size), self.address, int(port))
         if not 0 < job.size <= 1 << 20:
             raise Failure(f"a message cannot have {size} bytes")
@@ -78,9 +84,18 @@ class Host:
                 raise Failure("perftest did not listen")
             time.sleep(0.05)
 
+    def set_aside(self) -> None:
+        """Leaves the process running, as the control of the next."""
+        if self.control:
+            self.control.stop()
+        self.control, self.process = self.process, None
+
     def stop(self) -> str:
-        """Ends the process, and returns its complaint if it had ended by itself."""
+        """Ends the processes, and returns the measured one's complaint if it ended by itself."""
         self.calls()
+        if self.control:
+            self.control.stop()
+            self.control = None
         process, self.process = self.process, None
         if not process:
             return ""

@@ -12,6 +12,16 @@ def median(values: list[float]) -> float:
     return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
 
 
+def ratio(values: list[float], others: list[float]) -> float:
+    """The median of each round's own ratio, which a drift in the host's speed cancels out of."""
+    if not values or min(others, default=0) <= 0:
+        return math.nan
+    # A round that failed leaves the two out of step.
+    if len(values) != len(others):
+        return median(values) / median(others)
+    return median([value / other for value, other in zip(values, others, strict=True)])
+
+
 def number(value: float) -> str:
     """Three significant digits, without an exponent."""
     if abs(value) < 0.000005:

@@ -41,9 +41,12 @@ def figure(results: Results, cell: str, name: str = "value", spread: bool = Fals
 def figures(results: Results) -> str:
     layers = [layer for layer in LAYERS if any(c.endswith(f"/{layer}") for c in results.cells)]
     rows = [["Median (least to most)", *(LAYERS[layer] for layer in layers)]]
-    extras = {"idle": ("pinned", "Pinned per idle connection"), "crowd": ("alone", "10 busy alone")}
+    extras = {
+        "idle": [("pinned", "Pinned per idle connection")],
+        "crowd": [("alone", "10 busy alone, in turns"), ("before", "10 busy alone, earlier")],
+    }
     for key, workload in WORKLOADS.items():
-        for name, title in [("value", workload.title), *([extras[key]] if key in extras else [])]:
+        for name, title in [("value", workload.title), *extras.get(key, [])]:
             row = [figure(results, f"{key}/{layer}", name, spread=True) for layer in layers]
             if any(row):
                 rows.append([f"{title}, {workload.unit}", *row])

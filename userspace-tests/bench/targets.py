@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
-"""The project's targets for speed. A ratio is of two medians from one run."""
+"""The project's targets for speed. A ratio is of two figures from one run."""
 
 import math
 import operator
 from typing import NamedTuple
 
 from programs import LAYERS, PEERS
-from results import Results
+from results import Results, ratio
 
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge, ">": operator.gt}
 # Ten times the work may cost a quarter more than ten times as much.
@@ -29,13 +29,10 @@ class Target(NamedTuple):
 
 def targets(results: Results) -> list[Target]:
     found = []
-    median = results.median
+    median, samples = results.median, results.samples
 
     def add(workload: str, measure: str, value: float, relation: str, limit: float) -> None:
         found.append(Target(workload, measure, value, relation, limit))
-
-    def ratio(value: float, other: float) -> float:
-        return value / other if other > 0 else math.nan
 
     def against(workload: str, layer: str, relation: str, limit: float, ours: str = "shim") -> None:
         """Compares with a layer, or with "peer": the better of those that ran."""
@@ -49,12 +46,12 @@ def targets(results: Results) -> list[Target]:
         else:
             name = LAYERS[layer]
         theirs = "stream64k" if (workload, layer) == ("sendfile", "verbs") else workload
-        value = ratio(median(f"{workload}/{ours}"), median(f"{theirs}/{layer}"))
+        value = ratio(samples(f"{workload}/{ours}"), samples(f"{theirs}/{layer}"))
         subject = "kernel path" if ours == "kernel" else "shim"
         add(workload, f"{subject} ÷ {name}", value, relation, limit)
 
     def within(workload: str, name: str, other: str) -> float:
-        return ratio(median(f"{workload}/shim", name), median(f"{workload}/shim", other))
+        return ratio(samples(f"{workload}/shim", name), samples(f"{workload}/shim", other))
 
     against("roundtrip", "peer", "≤", 0.8)
     against("roundtrip", "verbs", "≤", 1.25)

@@ -15,7 +15,7 @@ import bench
 import smc
 from cell import check_transport
 from process import Failure, Invalid, Process
-from results import Results
+from results import Results, ratio
 from targets import targets
 
 PATIENCE = 120
@@ -98,3 +98,7 @@ class Bench(unittest.TestCase):
         self.assertEqual(verdict("redis", shim=[25], rsockets=[], smc=[20]), "met")
         self.assertEqual(verdict("redis", shim=[25], rsockets=[10]), "not measured")
         self.assertEqual(verdict("redis", shim=[], rsockets=[10], smc=[20]), "not measured")
+
+    def test_a_ratio_pairs_the_rounds(self):
+        self.assertEqual(ratio([2, 4, 1], [1, 2, 4]), 2)
+        self.assertEqual(ratio([2, 4, 1], [1, 3]), 1)

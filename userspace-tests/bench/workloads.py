@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from cell import Cell, Run, difference
+from cell import Cell, Run, Sockbench, difference
 from process import Failure, Invalid, Process
 from programs import OURS
 from results import median
@@ -139,7 +139,7 @@ def redis(cell: Cell) -> None:
 def nginx(cell: Cell) -> None:
     job = cell.job("nginx", 4096)
     cell.start_server(job)
-    seconds = math.ceil(3 * cell.seconds)
+    seconds = math.ceil(6 * cell.seconds)
     load = ("wrk", "-t1", "-c10", f"-d{seconds}s", f"http://{job.address}:{job.port}/page")
     with cell.profiler(), cell.counting() as counts:
         client = cell.start_client("wrk", cell.programs.on(cell.layer, *load))
@@ -163,10 +163,14 @@ def idle(cell: Cell) -> None:
 
 
 def crowd(cell: Cell) -> None:
-    def busy(name: str) -> None:
+    """Takes turns with a control that has no idle connections, since a host's speed drifts."""
+
+    def ten_busy() -> Sockbench:
+        bench = cell.sockbench("epoll", SMALL, PATIENT)
+        bench.do("open", 9)
+        bench.do("busy", 10)
         bench.warm_up()
-        for _ in range(5):
-            cell.record(**{name: bench.run().rate})
+        return bench
 
     def rest(name: str) -> None:
         start = time.monotonic()
@@ -174,10 +178,11 @@ def crowd(cell: Cell) -> None:
             time.sleep(4 * cell.seconds)
         cell.record(**{name: 100 * counts["cpu_seconds"] / (time.monotonic() - start)})
 
-    bench = cell.sockbench("epoll", SMALL, PATIENT)
-    bench.do("open", 9)
-    bench.do("busy", 10)
-    busy("alone")
+    control = ten_busy()
+    cell.set_aside()
+    bench = ten_busy()
+    for _ in range(5):
+        cell.record(before=bench.run().rate)
     memory, seconds, added = cell.settled_memory(), 0.0, 0
     rest("cpu_alone")
     for count in (100, 1000):
@@ -187,7 +192,8 @@ def crowd(cell: Cell) -> None:
         cell.record(**{f"seconds_{count}": seconds, f"bytes_{count}": grown["in_use"]})
     rest("cpu_crowded")
     with cell.profiler():
-        busy("value")
+        for _ in range(21):
+            cell.record(alone=control.run(0.4).rate, value=bench.run(0.4).rate)
 
 
 def bulk(cell: Cell) -> None:
