@@ -95,7 +95,7 @@ def run_one(report: Report, test: Test, bed: Testbed | None) -> None:
     if outcome.trouble or outcome.status:
         report.comment(outcome.messages)
     program.finish(outcome.status, outcome.trouble)
-    report.comment(f"{test.name} took {time.monotonic() - start:.0f} s")
+    report.remark(f"{test.name} took {time.monotonic() - start:.0f} s")
 
 
 def run_on_host(command: str, seconds: int, sink: Sink) -> Outcome:
@@ -167,7 +167,7 @@ def run_tests(stage: Path, soak: bool) -> bool:
 
     report = Report()
     if settings.text("SEED"):
-        report.comment(f"SEED={settings.text('SEED')}")
+        report.remark(f"SEED={settings.text('SEED')}")
     for suite, error in broken.items():
         report.comment(error)
         report.case(False, f"{suite}: make cannot read its suite.mk")

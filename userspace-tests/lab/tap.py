@@ -6,6 +6,15 @@ import re
 CASE = re.compile(r"(not )?ok\b\s*\d*\s*(?:- )?(.*)")
 PLAN = re.compile(r"1\.\.(\d+)\b")
 DIRECTIVE = re.compile(r"#\s*(skip|todo|xfail)", re.IGNORECASE)
+# How much of a failure's diagnostics the summary repeats. A kernel report starts with its point,
+# and a traceback ends with it.
+FIRST_LINES, LAST_LINES = 8, 12
+
+
+def excerpt(lines: list[str]) -> list[str]:
+    if len(lines) <= FIRST_LINES + LAST_LINES:
+        return lines
+    return [*lines[:FIRST_LINES], "...", *lines[-LAST_LINES:]]
 
 
 class Report:
@@ -14,7 +23,9 @@ class Report:
     def __init__(self) -> None:
         self.passed = 0
         self.skipped = 0
-        self.failed: list[str] = []
+        self.failed: list[tuple[str, list[str]]] = []
+        # The comments since the last case, which belong to the next.
+        self.diagnostics: list[str] = []
         print("TAP version 13")
 
     @property
@@ -23,24 +34,34 @@ class Report:
 
     def case(self, ok: bool, name: str) -> None:
         if not ok:
-            self.failed.append(name)
+            self.failed.append((name, excerpt(self.diagnostics)))
         elif DIRECTIVE.search(name):
             self.skipped += 1
         else:
             self.passed += 1
+        self.diagnostics = []
         print(f"{'ok' if ok else 'not ok'} {self.count} {name}")
 
     def comment(self, text: str) -> None:
+        """Prints diagnostics, which explain the next case if it fails."""
         for line in text.splitlines():
             print(line if line.startswith("#") else f"# {line}")
+            self.diagnostics.append(line.removeprefix("# "))
+
+    def remark(self, text: str) -> None:
+        """Prints a line that belongs to no case, and ends the diagnostics before it."""
+        print(f"# {text}")
+        self.diagnostics = []
 
     def finish(self) -> bool:
-        """Prints the totals, and returns whether the run succeeded."""
+        """Prints each failure again, then the totals, and returns whether the run succeeded."""
         print(f"1..{self.count}")
-        for name in self.failed:
-            self.comment(f"failed: {name}")
+        for name, diagnostics in self.failed:
+            self.remark(f"failed: {name}")
+            for line in diagnostics:
+                self.remark(f"    {line}")
         if self.skipped:
-            self.comment(f"{self.skipped} skipped")
+            self.remark(f"{self.skipped} skipped")
         print(f"{self.passed} passed, {len(self.failed)} failed")
         return self.passed > 0 and not self.failed
 

@@ -46,6 +46,12 @@ selects() {
 	grep -q 'TEST=three selects no test' "$work/stderr"
 }
 
+summarised() {
+	suite <<<$'host-tests := t\nt.command := echo aside; echo ok 1; seq 30; echo not ok 2 b; echo 1..2'
+	[[ ${output##*1..2} == *"failed: fixture/t: b"*" 1"$'\n'*" ..."*" 30"$'\n1 passed, 1 failed' ]]
+	[[ ${output##*1..2} != *aside* ]]
+}
+
 unbuilt() {
 	echo 'int main(void) { int unused; }' >"$work/fixture/t.c"
 	suite <<<$'c-programs := t\nhost-tests := t'
@@ -99,6 +105,7 @@ check "no case fails" judged 'echo 1..0' 1 "0 passed, 1 failed" "ran no case"
 check "no plan fails" judged 'echo ok 1' 1 "1 passed, 1 failed" "no plan"
 check "a missed plan fails" judged 'echo 1..2; echo ok 1' 1 "1 passed, 1 failed" "planned 2"
 check "a late program fails" judged 'sleep 100 & sleep 100' 1 "0 passed, 1 failed" "timed out"
+check "the summary repeats each failure with its diagnostics" summarised
 check "TEST selects by name or substring, and never nothing" selects
 check "a compiler warning fails" unbuilt
 check "a faulty suite.mk fails" unreadable
