@@ -24,6 +24,8 @@ QEMU = [
     *("-global", "PIIX4_PM.acpi-root-pci-hotplug=off"),
     *("-global", "PIIX4_PM.acpi-pci-hotplug-with-bridge-support=off"),
 ]
+# Emulated, "fast" string instructions go byte by byte, and a fifth level slows every page walk.
+EMULATION = ["-accel", "tcg,thread=multi", "-cpu", "max,-erms,-fsrm,-fsrs,-fsrc,-fzrm,-la57"]
 KERNEL_OPTIONS = [
     *("console=ttyS0", "loglevel=5", "printk.devkmsg=on", "panic=-1", "oops=panic", "nokaslr"),
     # Interpreting ACPI is much of an emulated debug kernel's boot.
@@ -64,7 +66,7 @@ def accelerator() -> list[str]:
         for stale in verdict.parent.glob("kvm-*"):
             stale.unlink(missing_ok=True)
         verdict.write_text("yes" if _boots(kvm) else "no")
-    return kvm if verdict.read_text() == "yes" else ["-accel", "tcg,thread=multi", "-cpu", "max"]
+    return kvm if verdict.read_text() == "yes" else EMULATION
 
 
 def _boots(options: list[str]) -> bool:
