@@ -19,8 +19,9 @@ left=$(resources)
 [ ! -e /run/netns/peer ] || left+=$'\n'$(resources nsenter --net=/run/netns/peer)
 ! grep -F '[rdmafd]' <<<"$left" >&2 || fail "these RDMA resources outlived the module"
 
-kmemleak=/sys/kernel/debug/kmemleak
-if [ -e "$kmemleak" ]; then
+if [ "$KERNEL" = debug ]; then
+	grep -q 'debug_locks: *1' /proc/lockdep_stats || fail "lockdep has turned itself off"
+	kmemleak=/sys/kernel/debug/kmemleak
 	# An object is reported once it is 5 s old and two scans find it unchanged.
 	echo scan >"$kmemleak"
 	sleep 5

@@ -7,6 +7,9 @@ set -euo pipefail
 
 role=$1
 
+# A scan stalls an emulated guest, so only finish.sh asks for one.
+[ "$KERNEL" != debug ] || echo scan=off >/sys/kernel/debug/kmemleak
+
 # link NETDEV ADDRESS ADDRESS6 prints the `ip -batch` lines for one end.
 link() {
 	echo "link set lo up
