@@ -54,9 +54,11 @@ TEST_F(sharing, dual_stack)
 
 TEST_F(sharing, v6only_leaves_the_ipv4_port_free)
 {
-	int new = TRY(listen_with(variant->transport, parse_address("::"), RDMAFD_OPT_V6ONLY, 1));
+	/* A port that the kernel chose would be sure to be free only on IPv6. */
+	__be16 port = htons(7001);
+	int new = TRY(listen_with(variant->transport, with_port(parse_address("::"), port),
+				  RDMAFD_OPT_V6ONLY, 1));
 	int old = TRY(ep_create(variant->transport, AF_INET, 0));
-	__be16 port = ep_local(new).port;
 	struct pair pair;
 
 	ASSERT_ERRNO(EINVAL, ep_set(new, RDMAFD_OPT_V6ONLY, 0));
@@ -107,15 +109,16 @@ TEST_F(sharing, reuse_port)
 	}
 	reap(child);
 
-	for (int i = 0; !events_now(first) || !events_now(second); i++) {
-		ASSERT_LT(i, 40);
+	for (int calls = 0, served = 0; served != 3; calls++) {
+		struct pollfd both[] = { { first, POLLIN, 0 }, { second, POLLIN, 0 } };
+
+		ASSERT_LT(calls, 40);
 		dial(first);
+		ASSERT_EQ(1, poll(both, 2, PATIENCE));
+		served |= both[0].revents ? 1 : 2;
+		TRY(ep_accept(both[0].revents ? first : second, 0, NULL));
 	}
 	close(first);
-	set_nonblocking(second, true);
-	while (ep_accept(second, 0, NULL) >= 0 || events_within(second, POLLIN, GLANCE))
-		;
-	set_nonblocking(second, false);
 	pair = pair_accept(second, dial(second));
 	converse(&pair);
 }

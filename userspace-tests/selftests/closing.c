@@ -37,7 +37,7 @@ TEST_F(stream, half_close)
 
 TEST_F(stream, shutdown_waits_its_turn_behind_unsent_bytes)
 {
-	saturate(&self->far);
+	saturate(&self->far, &self->near);
 	end_shutdown(&self->far);
 	ASSERT_EQ(0, get_rest(&self->near));
 	ASSERT_EQ(self->far.sent, self->near.received);
@@ -85,7 +85,7 @@ TEST_F(stream, shutdown_wakes_a_writer)
 {
 	pthread_t thread;
 
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	thread = when_asleep(end_shutdown, &self->near);
 	ASSERT_ERRNO(EPIPE, put_some(&self->near, 100, 0));
 	thread_join(thread);
@@ -134,7 +134,7 @@ TEST_F(stream, reset_wakes_a_writer)
 	pthread_t thread;
 
 	catch_signal(SIGPIPE, 0);
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	thread = when_asleep(end_close, &self->far);
 	ASSERT_ERRNO(ECONNRESET, put_some(&self->near, 100, 0));
 	ASSERT_EQ(0, signals_caught);
@@ -159,7 +159,7 @@ TEST_F(stream, data_that_came_before_a_reset_can_be_read)
 
 TEST_F(stream, close_does_not_wait_for_the_peer_and_loses_nothing)
 {
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	end_close(&self->near);
 	ASSERT_EQ(0, get_rest(&self->far));
 	ASSERT_EQ(self->near.sent, self->far.received);
@@ -167,7 +167,7 @@ TEST_F(stream, close_does_not_wait_for_the_peer_and_loses_nothing)
 
 TEST_F(stream, data_for_a_closed_end_resets)
 {
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	end_close(&self->near);
 	put(&self->far, 1);
 	await_event(self->far.fd, POLLERR);
@@ -183,7 +183,7 @@ TEST_F(stream, data_written_before_death_arrives)
 	CHILD(child) {
 		raise(SIGSTOP);
 		route_set(&self->near, variant->route);
-		saturate(&self->near);
+		saturate(&self->near, &self->far);
 		route_prove(&self->near);
 		*sent = self->near.sent;
 		raise(SIGKILL);

@@ -33,7 +33,7 @@ TEST_F(plain, nowait_flag)
 	struct iovec vector = { &(char){ 0 }, 1 };
 
 	ASSERT_ERRNO(EAGAIN, preadv2(self->near.fd, &vector, 1, -1, RWF_NOWAIT));
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	ASSERT_ERRNO(EAGAIN, pwritev2(self->near.fd, &vector, 1, -1, RWF_NOWAIT));
 	catch_up(&self->far, &self->near);
 }
@@ -114,7 +114,7 @@ TEST_F(plain, queue_lengths)
 	int fd = self->near.fd;
 
 	ASSERT_EQ(0, queue_length(fd, SIOCOUTQ));
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	AWAIT(queue_length(fd, SIOCOUTQNSD) + ep_unread(self->far.fd) == (int)self->near.sent);
 	ASSERT_GT(queue_length(fd, SIOCOUTQNSD), 0);
 	ASSERT_GE(queue_length(fd, SIOCOUTQ), queue_length(fd, SIOCOUTQNSD));

@@ -154,7 +154,7 @@ TEST_F(fast, child_takes_over_in_mid_stream_and_hands_back)
 	CHILD(child) {
 		win_fast_path(&self->near, &self->far);
 		put(&self->far, 5000);
-		saturate(&self->near);
+		saturate(&self->near, &self->far);
 	}
 	reap(child);
 	end_locate(&self->near);

@@ -57,7 +57,7 @@ TEST_F(pass, connection_with_unread_and_unsent_bytes)
 		near.fd = TRY(ep_accept(listener, 0, NULL));
 		TRY(rdmafd_take_fast_path(near.fd));
 		get(&near, 1000);
-		saturate(&near);
+		saturate(&near, &far);
 		require_paths(&near, near.sent, near.received);
 		give(self, variant->by_pidfd, near.fd);
 	}

@@ -132,8 +132,8 @@ TEST_F(leased, mapping_keeps_nothing_open_and_shows_no_later_connection)
 	AWAIT(!listed(id).id);
 
 	next = pair_open(RDMA, SMALLEST_RING);
-	saturate(&next.near);
-	saturate(&next.far);
+	saturate(&next.near, &next.far);
+	saturate(&next.far, &next.near);
 	ASSERT_TRUE(mappings_are_blank(&self->holder));
 	memset((void *)self->holder.lanes, 0xff, self->holder.layout.send_length);
 	converse(&next);

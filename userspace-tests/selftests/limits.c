@@ -131,7 +131,7 @@ static void require_charge(FIXTURE_DATA(cgroup) *self, struct pair *pair)
 	for (int round = 0; ep_status(pair->near.fd).memory < MIB; round++) {
 		REQUIRE(round < 10);
 		transfer(&pair->far, &pair->near, 2 * MIB);
-		saturate(&pair->near);
+		saturate(&pair->near, &pair->far);
 	}
 	REQUIRE(charged(self) >= MIB);
 	end_reset(&pair->near);

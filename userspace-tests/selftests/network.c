@@ -80,9 +80,7 @@ TEST_F(traffic_class, of_the_client_marks_both_directions)
 	ASSERT_EQ(expected, DSCP(class_on_the_wire(&pair.near, &pair.far)));
 }
 
-FIXTURE(neighbour) {};
-FIXTURE_SETUP(neighbour) {}
-FIXTURE_TEARDOWN(neighbour) {}
+EMPTY_FIXTURE(neighbour)
 
 /* rdma_cm can miss a quick ARP reply, and then waits out whatever timeout it was given. */
 TEST_F(neighbour, connects_with_a_cold_cache)
@@ -94,7 +92,7 @@ TEST_F(neighbour, connects_with_a_cold_cache)
 		struct pair pair;
 
 		shell("ip neighbour flush all && on-peer ip neighbour flush all");
-		TRY(ep_set(client, RDMAFD_OPT_CONNECT_TIMEOUT, 2000000));
+		TRY(ep_set(client, RDMAFD_OPT_CONNECT_TIMEOUT, PATIENCE * 1000));
 		ASSERT_ERRNO(0, ep_connect(client, ep_local(listener)));
 		pair = pair_accept(listener, client);
 		converse(&pair);

@@ -138,7 +138,7 @@ TEST_F(options, linger_bounds_a_flush_that_makes_no_progress)
 	struct pair pair = pair_open(RDMA, SMALLEST_RING);
 	uint64_t id = ep_status(pair.near.fd).id;
 
-	saturate(&pair.near);
+	saturate(&pair.near, &pair.far);
 	TRY(ep_set(pair.near.fd, RDMAFD_OPT_LINGER, 100000));
 	end_close(&pair.near);
 	await_event(pair.far.fd, POLLERR);

@@ -85,7 +85,7 @@ TEST_F(parameter, closing_connections_are_limited)
 	reload("max_closing", 2);
 	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
 		pairs[i] = pair_open(RDMA, SMALLEST_RING);
-		saturate(&pairs[i].near);
+		saturate(&pairs[i].near, &pairs[i].far);
 		end_close(&pairs[i].near);
 	}
 	await_event(pairs[2].far.fd, POLLERR);

@@ -63,7 +63,7 @@ TEST_F(stream, through_a_connections_life)
 	get(&self->near, 1);
 	ASSERT_EQ(POLLOUT, events_now(fd));
 
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	await_state(fd, 0);
 	catch_up(&self->far, &self->near);
 	await_state(fd, POLLOUT);
@@ -85,7 +85,7 @@ TEST_F(stream, after_the_peers_close)
 
 TEST_F(stream, after_a_reset)
 {
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	end_reset(&self->far);
 	await_state(self->near.fd, POLLIN | POLLOUT | POLLRDHUP | POLLHUP | POLLERR);
 	ASSERT_EQ(ECONNRESET, ep_take_error(self->near.fd));
@@ -138,7 +138,7 @@ TEST_F(stream, death_of_an_idle_peer_wakes_select)
 
 TEST_F(stream, death_of_a_peer_that_was_not_reading_wakes_select)
 {
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	doom_peer(self, variant->route);
 	ASSERT_EQ(POLLOUT, selected(self->near.fd, POLLOUT, PATIENCE));
 	ASSERT_ERRNO(ECONNRESET, put_some(&self->near, 1, 0));

@@ -119,12 +119,14 @@ static uint64_t work_done(const struct pair *pair)
 	       far.work_requests + far.completions + far.interrupts + far.wakeups;
 }
 
+/* A write that gets no answer is followed, after a while, by one request to confirm it. */
 static bool is_quiet(const struct pair *pair)
 {
 	uint64_t before = work_done(pair);
 
-	/* Within a second, a write that got no answer is followed by one request to confirm it. */
-	sleep_us(1200000);
+	if (sending(pair->near.fd).in_flight || sending(pair->far.fd).in_flight)
+		return false;
+	sleep_us(GLANCE * 1000);
 	return work_done(pair) == before;
 }
 

@@ -153,14 +153,21 @@ TEST_F(leased, reader_that_never_waits_returns_credit)
 	ASSERT_LE(self->holder.kicks, 10 * 4 + 10);
 }
 
+/* Looks before the swap, since afterwards a timer may run the engine and pay the debt. */
+static void step_into_debt(struct holder *holder, int direction, uint32_t length)
+{
+	uint32_t cursor = holder->leases[direction].offset + length;
+
+	AWAIT((int32_t)(cursor - holder->lanes[direction].kick_at) > 0);
+	holder_step(holder, direction, length);
+}
+
 /* Leaves the holder as if it had stopped between its swaps and its kick. */
 static void commit_without_kick(FIXTURE_DATA(leased) *self)
 {
-	saturate(&self->far);
-	holder_step(&self->holder, RDMAFD_RECEIVE, SMALLEST_RING);
-	holder_step(&self->holder, RDMAFD_SEND, 100);
-	REQUIRE(holder_owes_kick(&self->holder, RDMAFD_RECEIVE));
-	REQUIRE(holder_owes_kick(&self->holder, RDMAFD_SEND));
+	saturate(&self->far, &self->near);
+	step_into_debt(&self->holder, RDMAFD_RECEIVE, SMALLEST_RING);
+	step_into_debt(&self->holder, RDMAFD_SEND, 100);
 }
 
 TEST_F(leased, poll_does_a_stopped_holders_kick)

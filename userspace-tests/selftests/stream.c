@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* Moving bytes: sizes, flags, back-pressure, signals and timeouts. */
+#include <stdatomic.h>
+
 #include "support/paths.h"
 
 TEST_F(stream, ping_pong)
@@ -130,7 +132,7 @@ TEST_F(stream, nonblocking)
 		ASSERT_ERRNO(EAGAIN, get_some(&self->near, 1, 0));
 	}
 	ASSERT_LT(TRY(put_some(&self->near, MIB, 0)), MIB);
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	for (int i = 0; i < 2; i++) {
 		ASSERT_ERRNO(EAGAIN, put_some(&self->near, 1, 0));
 	}
@@ -154,7 +156,7 @@ TEST_F(stream, back_pressure_blocks_the_writer_until_the_peer_reads)
 	struct drain job = { &self->far, 0 };
 	pthread_t thread;
 
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	ASSERT_LT(self->near.sent, 512 * KIB);
 	/* The other direction is not held up. */
 	transfer(&self->far, &self->near, 200000);
@@ -180,7 +182,7 @@ TEST_F(stream, signal_interrupts)
 {
 	catch_signal(SIGUSR1, 0);
 	interrupt_call(&self->near, get_some);
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	interrupt_call(&self->near, put_some);
 	transfer(&self->near, &self->far, 100);
 }
@@ -208,7 +210,7 @@ TEST_F(stream, signal_restarts)
 		ASSERT_EQ(1, get_some(&self->near, 100, 0));
 		thread_join(thread);
 	}
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	job.length = self->near.sent - self->far.received + 100;
 	thread = when_asleep(interrupt_then_drain, &job);
 	ASSERT_EQ(100, put_some(&self->near, 100, 0));
@@ -222,8 +224,18 @@ TEST_F(stream, signal_does_not_restart_a_call_with_a_timeout)
 	interrupt_call(&self->near, get_some);
 }
 
+/* A long call waits many times, and a handler that runs between two waits ends neither. */
+static void *interrupt_until(void *flag)
+{
+	for (atomic_bool *returned = flag; !*returned; sleep_us(1000))
+		if (is_asleep(getpid()))
+			interrupt(NULL);
+	return NULL;
+}
+
 TEST_F(stream, signal_after_progress_gives_the_count)
 {
+	atomic_bool returned = false;
 	pthread_t thread;
 
 	catch_signal(SIGUSR1, SA_RESTART);
@@ -233,8 +245,9 @@ TEST_F(stream, signal_after_progress_gives_the_count)
 	ASSERT_EQ(10, get_some(&self->near, 100, MSG_WAITALL));
 	thread_join(thread);
 
-	thread = when_asleep(interrupt, NULL);
+	thread = thread_start(interrupt_until, &returned);
 	ASSERT_LT(TRY(put_some(&self->near, MIB, 0)), MIB);
+	returned = true;
 	thread_join(thread);
 	transfer(&self->near, &self->far, 100);
 }
@@ -258,11 +271,35 @@ TEST_F(stream, receive_timeout)
 	ASSERT_EQ(10, get_some(&self->near, 100, MSG_WAITALL));
 }
 
+struct trickle {
+	struct end *end;
+	atomic_bool enough;
+};
+
+static void *trickle(void *argument)
+{
+	for (struct trickle *job = argument; !job->enough; sleep_us(10000))
+		put_byte(job->end);
+	return NULL;
+}
+
+TEST_F(stream, arrivals_do_not_renew_a_timeout)
+{
+	struct trickle job = { &self->far, false };
+	pthread_t thread = thread_start(trickle, &job);
+
+	TRY(ep_set(self->near.fd, RDMAFD_OPT_RECEIVE_TIMEOUT, 200000));
+	await_event(self->near.fd, POLLIN);
+	ASSERT_LT(TRY(get_some(&self->near, 3000, MSG_WAITALL)), 3000);
+	job.enough = true;
+	thread_join(thread);
+}
+
 TEST_F(stream, send_timeout)
 {
 	TRY(ep_set(self->near.fd, RDMAFD_OPT_SEND_TIMEOUT, 40000));
 	ASSERT_LT(TRY(put_some(&self->near, MIB, 0)), MIB);
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	time_out(&self->near, put_some);
 	catch_up(&self->far, &self->near);
 }

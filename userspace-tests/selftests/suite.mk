@@ -11,7 +11,7 @@ c-programs := $(raw) $(linked)
 host-tests := header.sh
 guest-tests := $(c-programs)
 product := none
-deadline := 400
+deadline := 600
 
 quick := rules migration token buffer isolation fuzz stress
 siw := $(filter-out network container parameters wrap,$(guest-tests))
@@ -24,6 +24,8 @@ CPPFLAGS += -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
 	-isystem $$($(top)/userspace-tests/lab/kernel.sh default)/source/tools/testing/selftests
 # As in the kernel: the harness compares values of any two integer types.
 CFLAGS += -Wno-sign-compare
+# Its macros are slow to optimise, and the loops that matter are in support/.
+CFLAGS += -Og
 
 support := $(addprefix support/,check.c process.c endpoint.c pair.c holder.c)
 objects := $(support:support/%.c=$(out)/%.o)
@@ -39,4 +41,4 @@ header.sh.needs :=
 
 $(out)/%.o: support/%.c suite.mk \
 		$(wildcard support/*.h $(top)/uapi/*.h $(top)/lib/capi/include/*.h) | $(out)
-	$(CC) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+	$(CC) $(CPPFLAGS) $(CFLAGS) -O2 -c -o $@ $<

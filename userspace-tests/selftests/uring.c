@@ -57,7 +57,7 @@ TEST_F(plain, write_waits_for_room)
 {
 	uint8_t bytes[1000];
 
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	pattern_fill(bytes, self->near.sent, sizeof(bytes));
 	io_uring_prep_write(request(), self->near.fd, bytes, sizeof(bytes), 0);
 	submit_pending();

@@ -88,7 +88,7 @@ int slowdown(void)
 
 unsigned int rounds(unsigned int usual)
 {
-	return soaking() ? usual * 10 : (usual + slowdown() - 1) / slowdown();
+	return (usual * (soaking() ? 10 : 1) + slowdown() - 1) / slowdown();
 }
 
 static uint64_t mix(uint64_t value)

@@ -14,7 +14,7 @@
 /* How long, in milliseconds, a test waits for what must happen. */
 #define PATIENCE (30000 * slowdown())
 /* How long it watches for what must not. */
-#define GLANCE 50
+#define GLANCE (50 * slowdown())
 
 void check_init(void);
 void fail(const char *file, int line, const char *format, ...)

@@ -27,7 +27,7 @@ static inline void load_rings(FIXTURE_DATA(fast) *self)
 {
 	put(&self->far, 10000);
 	get(&self->near, 1000);
-	saturate(&self->near);
+	saturate(&self->near, &self->far);
 	require_paths(&self->near, self->near.sent, self->near.received);
 }
 

@@ -7,9 +7,9 @@
 
 #include "check.h"
 
-/* Guests are emulated, and may share their processors. */
+/* Only a hang should reach this. Guests are emulated, and may share their processors. */
 #undef TEST_TIMEOUT_DEFAULT
-#define TEST_TIMEOUT_DEFAULT ((soaking() ? 900 : 90) * slowdown())
+#define TEST_TIMEOUT_DEFAULT ((soaking() ? 900 : 240) * slowdown())
 
 /* TEST() needs a constant timeout, so a program without set-up has an empty fixture. */
 #define EMPTY_FIXTURE(name)	\
@@ -19,6 +19,13 @@
 
 #define ASSERT_ERRNO(expected, call) ASSERT_EQ(expected, errno_of(call))
 #define EXPECT_ERRNO(expected, call) EXPECT_EQ(expected, errno_of(call))
+
+/* A run on TCP checks the test itself, which another kernel or provider does not change. */
+static bool is_redundant(const char *variant)
+{
+	return !strncmp(variant, "tcp", 3) &&
+	       (strcmp(setting("KERNEL"), "default") || strcmp(setting("PROVIDER"), "rxe"));
+}
 
 /* Turns CASE, a part of a test's full name, into the harness's -r options. */
 static int run_matching(char *program, const char *part)
@@ -38,7 +45,7 @@ static int run_matching(char *program, const char *part)
 			for (t = f->tests; t; t = t->next) {
 				TRY(asprintf(&name, "%s%s%s.%s", f->name, *v->name ? "." : "",
 					     v->name, t->name));
-				if (!strstr(name, part))
+				if (!strstr(name, part) || is_redundant(v->name))
 					continue;
 				REQUIRE(count + 2 < ARRAY_SIZE(arguments));
 				arguments[count++] = "-r";
@@ -51,12 +58,8 @@ static int run_matching(char *program, const char *part)
 
 int main(int argc, char **argv)
 {
-	const char *part = getenv("CASE");
-
 	check_init();
-	if (argc == 1 && part && *part)
-		return run_matching(argv[0], part);
-	return test_harness_run(argc, argv);
+	return argc == 1 ? run_matching(argv[0], getenv("CASE") ?: "") : test_harness_run(argc, argv);
 }
 
 #endif

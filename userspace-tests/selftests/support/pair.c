@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
+#include <linux/tcp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -116,24 +117,41 @@ void catch_up(struct end *to, const struct end *from)
 	get(to, from->sent - to->received);
 }
 
-static bool stays_full(struct end *end)
+/* Whether nothing more can leave @from until @to reads. */
+static bool is_starved(const struct end *from, const struct end *to)
 {
-	bool starved = is_socket(end->fd) || sending(end->fd).waiting == RDMAFD_WAITING_CREDIT;
-	uint64_t before = end->sent;
+	struct tcp_info info;
+	socklen_t size = sizeof(info);
 
-	events_within(end->fd, POLLOUT, starved ? GLANCE : 1);
-	for (size_t length = 4096; length; length /= 16) {
-		/* Twice, for an end that alternates between paths. */
-		while (put_some(end, length, MSG_DONTWAIT) > 0 || put_some(end, length, MSG_DONTWAIT) > 0)
-			REQUIRE(end->sent - before < 64 * MIB);
-		REQUIRE_EQ(EAGAIN, errno);
+	if (is_socket(from->fd)) {
+		TRY(getsockopt(from->fd, IPPROTO_TCP, TCP_INFO, &info, &size));
+		return !info.tcpi_snd_wnd;
 	}
-	return starved && end->sent == before;
+	/* A poll takes in what has arrived. */
+	events_within(to->fd, POLLIN, 0);
+	return !receiving(to->fd).credit && sending(from->fd).waiting == RDMAFD_WAITING_CREDIT;
 }
 
-void saturate(struct end *end)
+static bool stays_full(struct end *from, const struct end *to)
 {
-	AWAIT(stays_full(end));
+	bool starved = is_starved(from, to);
+	uint64_t before = from->sent;
+
+	for (size_t length = 4096; length; length /= 16) {
+		/* Twice, for an end that alternates between paths. */
+		while (put_some(from, length, MSG_DONTWAIT) > 0 || put_some(from, length, MSG_DONTWAIT) > 0)
+			REQUIRE(from->sent - before < 64 * MIB);
+		REQUIRE_EQ(EAGAIN, errno);
+	}
+	return starved && from->sent == before;
+}
+
+void saturate(struct end *from, const struct end *to)
+{
+	/* A full ring would be replaced by a larger one, at a time that nothing here can wait for. */
+	if (!is_socket(to->fd))
+		TRY(ep_set(to->fd, RDMAFD_OPT_RECEIVE_RING, receiving(to->fd).ring_size));
+	AWAIT(stays_full(from, to));
 }
 
 struct job {

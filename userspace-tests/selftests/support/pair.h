@@ -52,8 +52,8 @@ void get(struct end *end, uint64_t length);
 int get_rest(struct end *end);
 /* Reads all that @from has sent. */
 void catch_up(struct end *to, const struct end *from);
-/* Sends until both sides' buffers are full. */
-void saturate(struct end *end);
+/* Sends until both sides' buffers are full, and will stay so. @to's ring stops growing. */
+void saturate(struct end *from, const struct end *to);
 
 /* Moves bytes through a connection that need not have room for them. */
 void transfer(struct end *from, struct end *to, uint64_t length);

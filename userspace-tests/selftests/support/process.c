@@ -69,9 +69,16 @@ void stop_child(pid_t pid)
 	await_stopped(pid);
 }
 
+bool is_asleep(pid_t id)
+{
+	/* A task sets its state before it leaves the processor, and may yet change its mind. */
+	return *field(read_text("/proc/%d/status", id), "State") == 'S' &&
+	       strcmp(read_text("/proc/%d/syscall", id), "running\n");
+}
+
 void await_asleep(pid_t id)
 {
-	AWAIT(*field(read_text("/proc/%d/status", id), "State") == 'S');
+	AWAIT(is_asleep(id));
 }
 
 long count_sleeps(pid_t pid)

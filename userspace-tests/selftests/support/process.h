@@ -28,7 +28,8 @@ void kill_child(pid_t pid);
 void stop_child(pid_t pid);
 /* Waits until a child has stopped itself. */
 void await_stopped(pid_t pid);
-/* Waits until a process or a thread sleeps in a system call. */
+/* Whether a process or a thread sleeps in a system call. */
+bool is_asleep(pid_t id);
 void await_asleep(pid_t id);
 /* How often a process has gone to sleep. */
 long count_sleeps(pid_t pid);
