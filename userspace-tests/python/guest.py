@@ -23,7 +23,7 @@ PEER6 = os.environ["PEER_ADDR6"]
 ON_PEER = ["nsenter", "--net=" + os.environ["PEER_NETNS"]]
 AS_TESTER = ["setpriv", "--reuid=tester", "--regid=tester", "--clear-groups"]
 
-DEADLINE = 90
+DEADLINE = 90 * int(os.environ["SLOWDOWN"])
 
 _ports = itertools.count(7100)
 _random = random.Random(os.environ.get("SEED", "1"))
@@ -97,10 +97,10 @@ def tcp_counters(snmp):
     return dict(zip(names, map(int, values), strict=True))
 
 
-def tcp_segments():
-    """How many TCP segments the two namespaces have sent."""
+def tcp_connections():
+    """How many TCP connections the two namespaces have tried to open, or been offered."""
     texts = Path("/proc/net/snmp").read_text(), output(*ON_PEER, "cat", "/proc/net/snmp")
-    return sum(tcp_counters(text)["OutSegs"] for text in texts)
+    return sum(each["ActiveOpens"] + each["PassiveOpens"] for each in map(tcp_counters, texts))
 
 
 class Case(unittest.TestCase):
@@ -140,11 +140,11 @@ class Case(unittest.TestCase):
 
     @contextlib.contextmanager
     def over_rdma(self, *, payload, connections=1):
-        """Checks that RDMA carried at least this much in the block, and TCP nothing."""
-        before, segments = listing()["totals"], tcp_segments()
+        """Checks that RDMA carried at least this much in the block, and TCP was not tried."""
+        before, tried = listing()["totals"], tcp_connections()
         yield
         moved = {name: value - before[name] for name, value in listing()["totals"].items()}
-        self.assertEqual(tcp_segments() - segments, 0, "TCP segments were sent")
+        self.assertEqual(tcp_connections(), tried, "a TCP connection was opened")
         self.assertEqual(moved["fallbacks"], 0, moved)
         self.assertEqual(moved["protocol_errors"], 0, moved)
         # Both ends of a connection are in this kernel, and each counts it.

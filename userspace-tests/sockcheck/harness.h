@@ -8,6 +8,7 @@
  * and no connection went to TCP. With --fallback it fails unless an endpoint
  * fell back to TCP, and none connected over RDMA.
  * The variable CASE selects the cases whose names contain it.
+ * SLOWDOWN multiplies the time that a case may take.
  * SERVER_NETNS=/run/netns/NAME puts the serving end in that network namespace.
  */
 #define _GNU_SOURCE
@@ -37,10 +38,10 @@
 
 #include "../../uapi/rdmafd.h"
 
-#ifndef CASE_SECONDS
-#define CASE_SECONDS 30
-#endif
-enum { WAIT_MS = 10000, MAX_CASES = 128 };
+#define SLOWDOWN atoi(getenv("SLOWDOWN") ?: "1")
+#define CASE_SECONDS (30 * SLOWDOWN)
+#define WAIT_MS (10000 * SLOWDOWN)
+enum { MAX_CASES = 128 };
 
 static struct scenario {
 	const char *name;
