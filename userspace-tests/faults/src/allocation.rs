@@ -10,11 +10,9 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 
 use rdmafd::{Device, Errno, Options, Stream};
-use rdmafd_harness::{eventually, patience, pattern, Cases};
+use rdmafd_harness::{eventually, patience, pattern, Cases, SECOND};
 
 use crate::fabric::{Fabric, PLAIN};
-use crate::network::assert_serves;
-use crate::SECOND;
 
 const INJECTORS: [&str; 2] = ["failslab", "fail_page_alloc"];
 /// More than the first ring holds, so that it grows.
@@ -75,7 +73,7 @@ fn prepare() -> Fabric {
         .keepalive(Some(5 * SECOND))
         .linger(5 * SECOND);
     let fabric = Fabric::new(PLAIN, &options);
-    assert_serves(&fabric);
+    fabric.assert_serves();
     fabric.listener.set_nonblocking(true).unwrap();
     fabric
 }
@@ -146,7 +144,7 @@ impl Tally {
         });
         fabric.await_empty();
         fabric.listener.set_nonblocking(false).unwrap();
-        assert_serves(fabric);
+        fabric.assert_serves();
     }
 }
 

@@ -10,9 +10,9 @@ use std::thread::sleep;
 use std::time::Instant;
 
 use rdmafd::{Listener, Options, Stream};
-use rdmafd_harness::{eventually, live_endpoints, patience, Namespace};
+use rdmafd_harness::{eventually, live_endpoints, patience, Namespace, SECOND};
 
-use crate::SECOND;
+use crate::traffic::Flow;
 
 /// Runs the lines of `script` with one of iproute2's tools, and returns what it printed.
 fn batch(tool: &str, script: &str) -> String {
@@ -192,6 +192,13 @@ impl Fabric {
                 return [near, far];
             }
         }
+    }
+
+    /// Asserts that a new connection works from start to end.
+    pub fn assert_serves(&self) {
+        let flow = Flow::busy(self.connect());
+        flow.assert_moves(30_000);
+        flow.finish();
     }
 
     /// Waits until nothing but the listener is left.

@@ -14,7 +14,6 @@ use rdmafd::{Listener, Options, Stream};
 use rdmafd_harness::{errno, patience, pattern, Cases, Child};
 
 use crate::fabric::{Fabric, PLAIN};
-use crate::network::assert_serves;
 use crate::{rounds, seed};
 
 /// One round, whose victim is to die after the given time.
@@ -42,7 +41,7 @@ pub fn add(cases: &mut Cases) {
                 round(&fabric, scale.mul_f64(rng.f64().powi(2)));
             }
             fabric.await_empty();
-            assert_serves(&fabric);
+            fabric.assert_serves();
         });
     }
 }

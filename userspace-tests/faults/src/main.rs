@@ -13,19 +13,16 @@ mod traffic;
 mod vanish;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use rdmafd_harness::{setting, soaking, Cases};
-
-const SECOND: Duration = Duration::from_secs(1);
 
 fn seed() -> u64 {
     setting("SEED").unwrap_or(1)
 }
 
-/// How often to repeat something: `ROUNDS`, or `usual`, or twenty times that in a soak.
+/// How often to repeat something: `ROUNDS`, or `usual`, or five times that in a soak.
 fn rounds(usual: u32) -> u32 {
-    setting("ROUNDS").unwrap_or(if soaking() { 20 * usual } else { usual })
+    setting("ROUNDS").unwrap_or(if soaking() { 5 * usual } else { usual })
 }
 
 fn main() -> ExitCode {

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use libc::{ECONNRESET, ENETDOWN, ETIMEDOUT};
 use rdmafd::Options;
-use rdmafd_harness::{required, Cases};
+use rdmafd_harness::{slowdown, Cases, SECOND};
 
 use crate::fabric::{Fabric, Wiring, PLAIN};
-use crate::traffic::Flow;
-use crate::{rounds, seed, SECOND};
+use crate::traffic::{assert_about, Flow};
+use crate::{rounds, seed};
 
 const SILENCE: [&[i32]; 2] = [&[ETIMEDOUT]; 2];
 
@@ -50,25 +50,8 @@ pub fn add(cases: &mut Cases) {
     }
     cases.add("the stream crosses a VLAN", || {
         let fabric = Fabric::new(Wiring::Vlan, &Options::new());
-        assert_serves(&fabric);
+        fabric.assert_serves();
     });
-}
-
-/// Asserts that a new connection works from start to end.
-pub fn assert_serves(fabric: &Fabric) {
-    let flow = Flow::busy(fabric.connect());
-    flow.assert_moves(30_000);
-    flow.finish();
-}
-
-/// Asserts that a timeout was honoured: never early, and late only as a loaded machine makes it.
-#[track_caller]
-pub fn assert_about(taken: Duration, least: Duration, most: Duration) {
-    let slack = rdmafd_harness::patience() / 4;
-    assert!(
-        (least..most + slack).contains(&taken),
-        "{taken:?}, not {least:?} to {most:?}"
-    );
 }
 
 fn shape(fabric: &Fabric, parameters: &str) {
@@ -105,21 +88,23 @@ fn silent_link() {
         assert_about(taken, 2 * SECOND, 7 * SECOND);
     }
     shape(&fabric, "");
-    assert_serves(&fabric);
+    fabric.assert_serves();
 }
 
 fn long_timeout() {
-    let fabric = shapeable(Options::new().peer_timeout(12 * SECOND));
+    // The outage is longer than the default timeout, and lasts until `tc` has run again.
+    let (outage, timeout) = (6 * SECOND, 6 * SECOND * (1 + slowdown()));
+    let fabric = shapeable(Options::new().peer_timeout(timeout));
     let flow = Flow::busy(fabric.connect());
-    shape(&fabric, "loss 100%");
-    sleep(6 * SECOND);
-    shape(&fabric, "");
+    fabric.near.netem("eth0", "loss 100%");
+    sleep(outage);
+    fabric.near.netem("eth0", "");
     flow.assert_moves(30_000);
 
     let fault = Instant::now();
     shape(&fabric, "loss 100%");
-    for taken in flow.lost("peer timeout 12 s", SILENCE, fault) {
-        assert_about(taken, 11 * SECOND, 15 * SECOND);
+    for taken in flow.lost(&format!("peer timeout {timeout:?}"), SILENCE, fault) {
+        assert_about(taken, timeout - SECOND, timeout * 5 / 4);
     }
 }
 
@@ -136,7 +121,7 @@ fn interface_flap() {
         host.device.delete();
         host.add_device("eth0");
     }
-    assert_serves(&fabric);
+    fabric.assert_serves();
 }
 
 /// Asserts that the stream either arrives whole or fails in the stated time.
@@ -153,7 +138,7 @@ fn survives_or_fails(flow: Flow, what: &str, fault: Instant) {
 fn unequal_mtus() {
     // The initiator's MTU is the path's, so the order matters.
     let fabric = Fabric::new(Wiring::Plain([4200, 1500]), &Options::new());
-    assert_serves(&fabric);
+    fabric.assert_serves();
 
     fabric.near.run("ip", "link set eth0 mtu 1500");
     fabric.far.run("ip", "link set eth0 mtu 4200");
@@ -165,19 +150,19 @@ fn unequal_mtus() {
     );
 
     fabric.far.run("ip", "link set eth0 mtu 1500");
-    assert_serves(&fabric);
+    fabric.assert_serves();
 }
 
 fn flap() {
     // The default would leave a loaded machine too little time to run `tc`.
-    let fabric = shapeable(Options::new().peer_timeout(7 * SECOND * required("SLOWDOWN")));
+    let fabric = shapeable(Options::new().peer_timeout(7 * SECOND * slowdown()));
     let flow = Flow::busy(fabric.connect());
     fabric.near.netem("eth0", "loss 100%");
     sleep(2 * SECOND);
     fabric.near.netem("eth0", "");
     flow.assert_moves(100_000);
     flow.finish();
-    assert_serves(&fabric);
+    fabric.assert_serves();
 }
 
 /// The RDMA core makes a bond's addresses anew at a failover, which rxe's queue pairs cannot follow.
@@ -196,10 +181,11 @@ fn failover(options: &'static str) {
     let fault = Instant::now();
     fabric.near.run("ip", "link set eth0 down");
     survives_or_fails(flow, "failover", fault);
-    assert_serves(&fabric);
-    assert_serves(&Fabric {
+    fabric.assert_serves();
+    let fabric = Fabric {
         address: bound.local_addr().unwrap(),
         listener: bound,
         ..fabric
-    });
+    };
+    fabric.assert_serves();
 }

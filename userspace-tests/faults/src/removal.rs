@@ -10,12 +10,10 @@ use std::time::Instant;
 
 use libc::{ECONNRESET, ENETDOWN, ETIMEDOUT};
 use rdmafd::{Options, Stream};
-use rdmafd_harness::{errno, eventually, pattern, setting, Cases, Child};
+use rdmafd_harness::{errno, eventually, patience, pattern, Cases, Child, SECOND};
 
 use crate::fabric::{Device, Fabric, Host, PLAIN};
-use crate::network::assert_serves;
 use crate::traffic::{End, Flow};
-use crate::SECOND;
 
 /// The far end is reset if the near one can still say so, and otherwise hears nothing.
 const ABANDONED: &[i32] = &[ECONNRESET, ETIMEDOUT];
@@ -78,6 +76,11 @@ impl Holder {
     }
 }
 
+/// Options with which even an idle connection soon notices a fault.
+fn probing() -> Options {
+    Options::new().keepalive(Some(SECOND)).clone()
+}
+
 struct Scene {
     fabric: Fabric,
     flow: Flow,
@@ -87,8 +90,10 @@ struct Scene {
 }
 
 impl Scene {
-    fn new(errnos: &'static [i32]) -> Self {
-        let fabric = Fabric::new(PLAIN, Options::new().keepalive(Some(SECOND)));
+    /// The near host's connections get `options`, and the holder expects one of `errnos`.
+    fn new(options: &Options, errnos: &'static [i32]) -> Self {
+        let mut fabric = Fabric::new(PLAIN, options);
+        fabric.options = probing();
         let [near, mut far] = fabric.connect();
         far.write_all(&pattern::bytes(0..100)).unwrap();
         let holder = Holder::stop(near, errnos);
@@ -128,38 +133,39 @@ fn await_removal(device: &Device) {
 }
 
 fn device() {
-    // rxe stops passing packets first, and a slowed kernel takes longer than the retries to say why.
-    let lost: &[i32] = match setting("SLOWDOWN").unwrap_or(1u32) {
-        1 => &[ENETDOWN],
-        _ => &[ENETDOWN, ETIMEDOUT],
-    };
-    let fabric = Scene::new(lost).suffer("link delete", [lost, ABANDONED], |near| {
+    // rxe stops passing packets first and says why later, so the near host must outwait that.
+    const LOST: &[i32] = &[ENETDOWN];
+    let scene = Scene::new(probing().peer_timeout(patience()), LOST);
+    let fabric = scene.suffer("link delete", [LOST, ABANDONED], |near| {
         near.device.delete();
         await_removal(&near.device);
     });
     fabric.near.add_device("eth0");
-    assert_serves(&fabric);
+    fabric.assert_serves();
 }
 
 fn interface() {
     // rxe flushes the queue pairs first, and announces the removal later.
     const LOST: &[i32] = &[ENETDOWN, ETIMEDOUT];
-    let fabric = Scene::new(LOST).suffer("interface deleted", [LOST; 2], |near| {
+    let fabric = Scene::new(&probing(), LOST).suffer("interface deleted", [LOST; 2], |near| {
         near.run("ip", "link delete eth0");
         await_removal(&near.device);
     });
     await_removal(&fabric.far.device);
     fabric.wire(PLAIN);
-    assert_serves(&fabric);
+    fabric.assert_serves();
 }
 
 fn address() {
-    let fabric =
-        Scene::new(&[ETIMEDOUT]).suffer("address removed", [&[ETIMEDOUT], &[ETIMEDOUT]], |near| {
+    let fabric = Scene::new(&probing(), &[ETIMEDOUT]).suffer(
+        "address removed",
+        [&[ETIMEDOUT], &[ETIMEDOUT]],
+        |near| {
             near.run("ip", "address flush dev eth0");
-        });
+        },
+    );
     fabric.near.run("ip", &fabric.near.address_on("eth0"));
-    assert_serves(&fabric);
+    fabric.assert_serves();
 }
 
 fn namespace() {
@@ -168,7 +174,7 @@ fn namespace() {
         flow,
         holder,
         partner,
-    } = Scene::new(&[]);
+    } = Scene::new(&probing(), &[]);
     let Fabric {
         near,
         far,

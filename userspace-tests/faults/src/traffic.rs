@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use rdmafd::{Errno, Stream};
-use rdmafd_harness::{errno, eventually, pattern};
+use rdmafd_harness::{errno, eventually, patience, pattern};
 
 struct Shared {
     stream: Stream,
@@ -213,6 +213,15 @@ impl Report {
         );
         self.at - fault
     }
+}
+
+/// Asserts that a timeout was honoured: never early, and late only as a loaded machine makes it.
+#[track_caller]
+pub fn assert_about(taken: Duration, least: Duration, most: Duration) {
+    assert!(
+        (least..most + patience() / 4).contains(&taken),
+        "{taken:?}, not {least:?} to {most:?}"
+    );
 }
 
 /// Both ends of a connection.

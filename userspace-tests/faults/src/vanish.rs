@@ -11,11 +11,9 @@ use std::time::{Duration, Instant};
 use libc::ETIMEDOUT;
 use rdmafd::status::Waiting;
 use rdmafd::{Listener, Options};
-use rdmafd_harness::{errno, eventually, required, Cases};
+use rdmafd_harness::{errno, eventually, required, Cases, SECOND};
 
-use crate::network::assert_about;
-use crate::traffic::End;
-use crate::SECOND;
+use crate::traffic::{assert_about, End};
 
 const ECHO_PORT: u16 = 7007;
 /// Connections to this port are never accepted, and so never read.

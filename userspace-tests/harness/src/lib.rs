@@ -20,6 +20,9 @@ pub use cases::Cases;
 pub use namespace::Namespace;
 pub use process::Child;
 
+/// The unit of most timeouts.
+pub const SECOND: Duration = Duration::from_secs(1);
+
 /// One of the lab's environment variables, if it is set.
 pub fn setting<T: FromStr<Err: Debug>>(name: &str) -> Option<T> {
     let text = std::env::var(name).ok().filter(|text| !text.is_empty())?;
@@ -36,9 +39,14 @@ pub fn soaking() -> bool {
     setting::<String>("SOAK").is_some()
 }
 
+/// The factor by which this kernel is slower than the default one.
+pub fn slowdown() -> u32 {
+    setting("SLOWDOWN").unwrap_or(1)
+}
+
 /// How long to wait for something that must happen, on a machine that may be loaded.
 pub fn patience() -> Duration {
-    Duration::from_secs(40) * setting("SLOWDOWN").unwrap_or(1)
+    40 * SECOND * slowdown()
 }
 
 /// Waits until `done`, which `what` describes.

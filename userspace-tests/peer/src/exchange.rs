@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use rdmafd::status::Failure;
 use rdmafd::Options;
-use rdmafd_harness::{errno, eventually, pattern, required, soaking, Cases};
+use rdmafd_harness::{errno, pattern, required, soaking, Cases};
 
 use crate::peer::wire::{kind, Hello, MAX_WRITE, MIN_RING, RECEIVE_SIZE};
 use crate::peer::{Config, Connection, Ending, Request};
-use crate::rig::{at_peer, Pair, Server, Variant, SMALL};
+use crate::rig::{at_peer, close_for_good, Pair, Server, Variant, SMALL};
 
 type Case = (&'static str, fn(Variant));
 
@@ -293,14 +293,8 @@ fn blank_ring(variant: Variant) {
 
         // Leaves dirty pages for the next round to be given.
         write_unannounced(&mut pair, &vec![0xff; size as usize]);
-        let id = pair.module.status().unwrap().id;
-        drop(pair);
-        let gone = || {
-            rdmafd_harness::live_endpoints()
-                .iter()
-                .all(|status| status.id != id)
-        };
-        eventually("the connection is gone", gone);
+        drop(pair.peer);
+        close_for_good(pair.module);
     }
 }
 

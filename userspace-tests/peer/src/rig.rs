@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::thread;
 
 use rdmafd::{Listener, Options, Stream};
-use rdmafd_harness::{patience, pattern, required, Namespace};
+use rdmafd_harness::{eventually, live_endpoints, patience, pattern, required, Namespace};
 
 use crate::peer::wire::MIN_RING;
 use crate::peer::{Acceptor, Config, Connection};
@@ -33,6 +33,15 @@ fn patient(stream: Stream) -> Stream {
     stream.set_read_timeout(Some(patience())).unwrap();
     stream.set_write_timeout(Some(patience())).unwrap();
     stream
+}
+
+/// Closes the stream, and waits until the kernel has let go of it.
+pub fn close_for_good(stream: Stream) {
+    let id = stream.status().unwrap().id;
+    drop(stream);
+    eventually("the connection is gone", || {
+        live_endpoints().iter().all(|status| status.id != id)
+    });
 }
 
 /// One of the module's listeners.

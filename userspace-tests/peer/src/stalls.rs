@@ -3,18 +3,16 @@
 //! A peer that breaks no rule in what it sends, but never takes its next step.
 
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rdmafd::status::{Failure, Waiting};
-use rdmafd::{Errno, Options, Stream};
-use rdmafd_harness::{errno, eventually, live_endpoints, pattern, Cases};
+use rdmafd::{Errno, Options};
+use rdmafd_harness::{errno, eventually, pattern, slowdown, Cases, SECOND};
 
 use crate::handshakes::{failed_connect, knock};
 use crate::peer::wire::{kind, reason, rejection};
 use crate::peer::{half_open, Connection, Ending, Pending, Request};
-use crate::rig::{at_peer, Pair, Server, SMALL};
-
-const SECOND: Duration = Duration::from_secs(1);
+use crate::rig::{at_peer, close_for_good, Pair, Server, SMALL};
 
 pub fn add(cases: &mut Cases) {
     cases.add(
@@ -76,21 +74,13 @@ pub fn half_open_flood() {
 }
 
 fn silent_responder<T>(answer: impl FnOnce(Pending) -> T) {
-    let timeout = 3 * SECOND * rdmafd_harness::required("SLOWDOWN");
+    // The responder must have answered by then. Other cases run meanwhile.
+    let timeout = 10 * SECOND * slowdown();
     let status = failed_connect(Options::new().connect_timeout(timeout), answer);
     assert_eq!(
         (status.failure, status.error),
         (Failure::Timeout, Some(Errno(libc::ETIMEDOUT)))
     );
-}
-
-/// Closes the stream, and waits until the kernel has let go of it.
-fn close_for_good(stream: Stream) {
-    let id = stream.status().unwrap().id;
-    drop(stream);
-    eventually("the connection is gone", || {
-        live_endpoints().iter().all(|status| status.id != id)
-    });
 }
 
 fn never_reads() {

@@ -11,12 +11,13 @@ use std::{mem, ptr, slice};
 
 use rdma_sys::rdma_cm_event_type::*;
 use rdma_sys::*;
+use rdmafd_harness::{eventually, patience};
 use socket2::SockAddr;
 
 use super::wire::MAGIC;
 
-/// How long the peer waits for anything that must happen.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// rdma_cm misses a neighbour's answer that comes at once, and finds it only when this time is up.
+const RESOLVE_MILLISECONDS: c_int = 100;
 
 /// The result of a call that returns -1 and sets errno, or returns the errno.
 pub fn check(result: c_int) -> io::Result<()> {
@@ -91,12 +92,13 @@ impl Id {
         let id = Self::new()?;
         let address = SockAddr::from(address);
         let (from, to) = (ptr::null_mut(), address.as_ptr().cast_mut().cast());
-        let timeout = PATIENCE.as_millis() as c_int;
-        // SAFETY: The identifier is live, and the call only reads the address.
-        check(unsafe { rdma_resolve_addr(id.raw, from, to, timeout) })?;
-        id.expect(RDMA_CM_EVENT_ADDR_RESOLVED)?;
+        eventually("the address is resolved", || {
+            // SAFETY: The identifier is live, and the call only reads the address.
+            check(unsafe { rdma_resolve_addr(id.raw, from, to, RESOLVE_MILLISECONDS) }).unwrap();
+            id.event().unwrap().kind == RDMA_CM_EVENT_ADDR_RESOLVED
+        });
         // SAFETY: The identifier is live.
-        check(unsafe { rdma_resolve_route(id.raw, timeout) })?;
+        check(unsafe { rdma_resolve_route(id.raw, patience().as_millis() as c_int) })?;
         id.expect(RDMA_CM_EVENT_ROUTE_RESOLVED)?;
         Ok(id)
     }
@@ -160,7 +162,7 @@ impl Id {
     }
 
     pub fn event(&self) -> io::Result<CmEvent> {
-        if readable([self.fd()], PATIENCE) == [false] {
+        if readable([self.fd()], patience()) == [false] {
             return Err(io::ErrorKind::TimedOut.into());
         }
         let mut raw = ptr::null_mut();

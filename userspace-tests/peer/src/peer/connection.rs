@@ -7,9 +7,10 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use rdmafd_harness::patience;
+
 use super::link::{Arrival, Link, Pending, Region, Request};
 use super::wire::{self, kind, Control, Hello, Immediate, Ring};
-use super::PATIENCE;
 
 /// Fails unless the other side has kept a rule.
 macro_rules! require {
@@ -175,7 +176,7 @@ impl Connection {
             .features;
         let link = pending.accept(config.receives, &hello.encode())?;
         let mut this = Self::new(link, config, &private)?;
-        require!(this.take_arrival(PATIENCE)? && this.outgoing.ring.size != 0);
+        require!(this.take_arrival(patience())? && this.outgoing.ring.size != 0);
         Ok(this)
     }
 
@@ -389,7 +390,7 @@ impl Connection {
 
     /// Runs the protocol until `done`. It is an error if the connection ends first.
     pub fn until(&mut self, done: impl Fn(&Self) -> bool) -> io::Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + patience();
         loop {
             self.attend()?;
             if done(self) {

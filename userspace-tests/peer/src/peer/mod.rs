@@ -11,6 +11,5 @@ mod link;
 pub mod wire;
 
 pub use cm::half_open;
-use cm::PATIENCE;
 pub use connection::{Config, Connection, Ending};
 pub use link::{Acceptor, Link, Pending, Request};
