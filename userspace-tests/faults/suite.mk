@@ -9,6 +9,4 @@ $(foreach test,$(guest-tests),$(eval $(test).command := rdmafd-faults $(test)))
 
 two-guests := vanish
 debug-only := allocation
-# It counts on the kernel's fault counters starting from zero.
-alone := allocation
 soak := network removal kill reload allocation

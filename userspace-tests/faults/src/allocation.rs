@@ -59,7 +59,31 @@ fn set(injector: &str, name: &str, value: impl ToString) {
     .unwrap();
 }
 
+/// Spares the checkers' own records, and the packets, for which see [`mend`].
+fn choose_caches() {
+    const SPARED: [&str; 3] = ["kmemleak", "debug_objects", "skbuff"];
+    for cache in fs::read_dir("/sys/kernel/slab").unwrap() {
+        let cache = cache.unwrap();
+        let name = cache.file_name().into_string().unwrap();
+        if !SPARED.iter().any(|prefix| name.starts_with(prefix)) {
+            fs::write(cache.path().join("failslab"), "1").unwrap();
+        }
+    }
+    set("failslab", "cache-filter", "Y");
+}
+
+/// When rxe cannot allocate a packet of a handshake, it never sends another.
+fn mend(fabric: &Fabric) {
+    let works = || fabric.far.namespace.within(|| converse(fabric)).is_ok();
+    if !works() {
+        println!("renewing the devices");
+        fabric.renew_devices();
+        eventually("the new devices work", works);
+    }
+}
+
 fn prepare() -> Fabric {
+    choose_caches();
     for injector in INJECTORS {
         set(injector, "verbose", 0);
         set(injector, "ignore-gfp-wait", "N");
@@ -117,34 +141,33 @@ fn converse(fabric: &Fabric) -> io::Result<()> {
     Ok(())
 }
 
-/// The errors that a sweep has seen.
+/// The rounds of a sweep, by their errno, or 0.
 #[derive(Default)]
-struct Tally(BTreeMap<i32, u32>);
+struct Tally(BTreeMap<i32, Vec<u64>>);
 
 impl Tally {
-    fn note(&mut self, round: u64, result: io::Result<()>, allowed: &[i32]) {
-        let errno = result.map_or_else(|error| Errno::of(&error).unwrap().0, |()| 0);
-        assert!(
-            errno == 0 || allowed.contains(&errno),
-            "allocation {round}: {}",
-            Errno(errno)
-        );
-        *self.0.entry(errno).or_default() += 1;
+    fn note(&mut self, round: u64, result: &io::Result<()>) {
+        let errno = result.as_ref().err().map(|error| Errno::of(error).unwrap());
+        let errno = errno.map_or(0, |errno| errno.0);
+        self.0.entry(errno).or_default().push(round);
     }
 
-    fn finish(self, fabric: &Fabric) {
-        println!("rounds by errno: {:?}", self.0);
-        assert!(
-            self.0.keys().any(|errno| *errno != 0),
-            "no failure was ever seen"
-        );
-        eventually("every connection is gone", || {
-            let _ = fabric.listener.accept();
-            Device::open().unwrap().info().unwrap().memory_used == 0
-        });
-        fabric.await_empty();
+    fn finish(mut self, fabric: Fabric) {
+        let harmless = self.0.remove(&0).unwrap_or_default().len();
+        println!("{harmless} rounds managed without");
+        for (errno, rounds) in &self.0 {
+            println!("{}: rounds {rounds:?}", Errno(*errno));
+        }
+        assert!(!self.0.is_empty(), "no failure was ever seen");
+        assert!(self.0.keys().all(|errno| ERRORS.contains(errno)));
+        // This also empties the backlog.
         fabric.listener.set_nonblocking(false).unwrap();
         fabric.assert_serves();
+        fabric.await_empty();
+        drop(fabric.listener);
+        eventually("the quota is given back", || {
+            Device::open().unwrap().info().unwrap().memory_used == 0
+        });
     }
 }
 
@@ -173,6 +196,8 @@ impl Nth {
 const ERRORS: &[i32] = &[
     libc::ENOMEM,
     libc::ENOBUFS,
+    // As from `socket`, when there is no memory for an inode.
+    libc::ENFILE,
     libc::ECONNREFUSED,
     libc::ECONNRESET,
     libc::EPIPE,
@@ -194,9 +219,10 @@ fn in_caller(round: fn(&Fabric, &mut Nth) -> io::Result<()>) {
     while nth.reached {
         nth.n += 1;
         let result = round(&fabric, &mut nth);
-        tally.note(nth.n, result, if nth.reached { ERRORS } else { &[] });
+        assert!(nth.reached || result.is_ok(), "{result:?} with no fault");
+        tally.note(nth.n, &result);
     }
-    tally.finish(&fabric);
+    tally.finish(fabric);
 }
 
 /// Marks the workers, and the thread that makes new ones, for an injector's task filter.
@@ -226,12 +252,15 @@ fn in_workers(injector: &str) {
         let result = fabric.far.namespace.within(|| converse(&fabric));
         let unspent = fs::read_to_string(format!("/sys/kernel/debug/{injector}/times")).unwrap();
         set(injector, "times", 0);
-        tally.note(n, result, ERRORS);
+        tally.note(n, &result);
+        if result.is_err() {
+            mend(&fabric);
+        }
         if unspent.trim() != "0" {
             break;
         }
         count += if n == 1 { 0 } else { n };
     }
     set(injector, "probability", 0);
-    tally.finish(&fabric);
+    tally.finish(fabric);
 }

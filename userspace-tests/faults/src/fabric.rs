@@ -172,6 +172,14 @@ impl Fabric {
         }
     }
 
+    /// Replaces the RDMA devices of a plain wiring.
+    pub fn renew_devices(&self) {
+        for host in [&self.near, &self.far] {
+            host.device.delete();
+            host.add_device("eth0");
+        }
+    }
+
     /// The near and the far end of a new connection.
     ///
     /// A device learns its addresses a moment after it appears, so this tries more than once.

@@ -117,10 +117,7 @@ fn interface_flap() {
     fabric.near.run("ip", "link set eth0 up");
     survives_or_fails(flow, "interface down", fault);
     // rxe has failed the queue pair that carries handshakes too, and never mends it.
-    for host in [&fabric.near, &fabric.far] {
-        host.device.delete();
-        host.add_device("eth0");
-    }
+    fabric.renew_devices();
     fabric.assert_serves();
 }
 

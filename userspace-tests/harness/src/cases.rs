@@ -53,7 +53,7 @@ impl Cases {
                 .for_each(|line| println!("# {line}"));
             fs::remove_file(log).unwrap();
             if status.success() {
-                println!("ok {number} {name}");
+                println!("ok {number} {name} ({:.1?})", started.elapsed());
             } else {
                 println!(
                     "# {status} after {:.1?}\nnot ok {number} {name}",

@@ -70,9 +70,13 @@ install -d -o 1000 -g 1000 /home/tester
 printf '%s\n' "127.0.0.1 localhost $name" '::1 localhost' \
 	"$LOCAL_ADDR local" "$PEER_ADDR peer" >/etc/hosts
 : >/etc/resolv.conf
+# An RDMA device holds its interface while it is removed, which can outlast the usual 10 s.
+echo $((30 * SLOWDOWN)) >/proc/sys/net/core/netdev_unregister_timeout_secs
 echo '+memory +rdma' >/sys/fs/cgroup/cgroup.subtree_control
 [ -z "${SHARE-}" ] || mount -t 9p -o trans=virtio,msize=512000,cache=mmap share /share
 
+# libibverbs loads every provider that is listed here, in every process.
+find /etc/libibverbs.d -type f ! -name "$PROVIDER.driver" -delete
 if [ "$PROVIDER" = rxe ]; then modprobe rdma_rxe; else modprobe siw; fi
 case $role-$PROVIDER in
 only-rxe) two_namespaces ;;

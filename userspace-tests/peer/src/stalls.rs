@@ -75,7 +75,7 @@ pub fn half_open_flood() {
 
 fn silent_responder<T>(answer: impl FnOnce(Pending) -> T) {
     // The responder must have answered by then. Other cases run meanwhile.
-    let timeout = 10 * SECOND * slowdown();
+    let timeout = 5 * SECOND * (1 + slowdown());
     let status = failed_connect(Options::new().connect_timeout(timeout), answer);
     assert_eq!(
         (status.failure, status.error),
