@@ -65,7 +65,8 @@ class Endpoint:
         return self
 
     def export(self):
-        request = struct.pack("=QII64x", 10 * DEADLINE * 10**6, 0xFFFFFFFF, 0)
+        an_hour = 3600 * 10**6
+        request = struct.pack("=QII64x", an_hour, 0xFFFFFFFF, 0)
         return ioctl(self.fd, IN | OUT, 0x1D, request)[1][16:]
 
     @staticmethod
