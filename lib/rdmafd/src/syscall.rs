@@ -103,7 +103,11 @@ impl Mapping {
     /// Zeroed memory; `sharing` is `MAP_SHARED` or `MAP_PRIVATE`.
     pub(crate) fn anonymous(length: usize, sharing: c_int) -> Result<Self> {
         let access = libc::PROT_READ | libc::PROT_WRITE;
-        Self::new(-1, 0, length, access, sharing | libc::MAP_ANONYMOUS)
+        match Self::new(-1, 0, length, access, sharing | libc::MAP_ANONYMOUS) {
+            // Shared memory has an inode, and this is how the kernel lacks the memory for one.
+            Err(Errno(libc::ENOSPC)) => Err(Errno(libc::ENOMEM)),
+            result => result,
+        }
     }
 
     fn new(fd: RawFd, offset: u64, length: usize, access: c_int, flags: c_int) -> Result<Self> {

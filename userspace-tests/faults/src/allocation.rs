@@ -198,6 +198,8 @@ const ERRORS: &[i32] = &[
     libc::ENOBUFS,
     // As from `socket`, when there is no memory for an inode.
     libc::ENFILE,
+    // rdma_cm had no memory to look for the neighbour or the route.
+    libc::EHOSTUNREACH,
     libc::ECONNREFUSED,
     libc::ECONNRESET,
     libc::EPIPE,
