@@ -14,7 +14,7 @@ mod vanish;
 
 use std::process::ExitCode;
 
-use rdmafd_harness::{setting, soaking, Cases};
+use rdmafd_harness::{setting, slowdown, soaking, Cases};
 
 fn seed() -> u64 {
     setting("SEED").unwrap_or(1)
@@ -42,5 +42,6 @@ fn main() -> ExitCode {
     };
     let mut cases = Cases::default();
     add(&mut cases);
-    cases.run(at_once)
+    // On a slow kernel, a case that adds a device holds up the others' faults for many seconds.
+    cases.run(if slowdown() > 1 { 1 } else { at_once })
 }

@@ -2,7 +2,7 @@
 
 //! A wire that is poor, cut or rearranged.
 
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use libc::{ECONNRESET, ENETDOWN, ETIMEDOUT};
@@ -54,9 +54,13 @@ pub fn add(cases: &mut Cases) {
     });
 }
 
+/// Shapes both directions at once. If one stayed open, the end that gave up first would reset the other.
 fn shape(fabric: &Fabric, parameters: &str) {
-    fabric.near.netem("eth0", parameters);
-    fabric.far.netem("eth0", parameters);
+    thread::scope(|scope| {
+        for host in [&fabric.near, &fabric.far] {
+            scope.spawn(|| host.netem("eth0", parameters));
+        }
+    });
 }
 
 /// A fabric that can be shaped under traffic.
