@@ -91,14 +91,15 @@ TEST_F(rings, shrink_when_idle_and_keep_their_bytes)
 	uint64_t send_memory = ep_status(empty.near.fd).memory;
 	uint64_t receive_memory = ep_status(empty.far.fd).memory;
 
+	/* Each gets its bytes at once, or it could shrink while the next one grows. */
 	grow(&reserved, &reserver, NULL, 256 * KIB);
+	reserver.lanes[RDMAFD_SEND].reserving = 1;
+	holder_fill(&reserver, 5000);
 	grow(&unread, NULL, &receiver, 256 * KIB);
+	put(&unread.near, 5000);
 	grow(&empty, &sender, NULL, 256 * KIB);
 	ASSERT_GT(ep_status(empty.near.fd).memory, send_memory);
 	ASSERT_GT(ep_status(empty.far.fd).memory, receive_memory);
-	put(&unread.near, 5000);
-	reserver.lanes[RDMAFD_SEND].reserving = 1;
-	holder_fill(&reserver, 5000);
 
 	AWAIT(ep_status(empty.near.fd).memory <= send_memory);
 	AWAIT(ep_status(empty.far.fd).memory <= receive_memory);

@@ -390,8 +390,9 @@ void describe_endpoints(void)
 {
 	struct rdmafd_status status;
 
-	for (int fd = 0; fd < 12; fd++) {
-		if (ioctl(fd, RDMAFD_IOC_STATUS, &status))
+	for (int fd = 0; fd < 1024; fd++) {
+		/* The first few, and any other that has failed. */
+		if (ioctl(fd, RDMAFD_IOC_STATUS, &status) || (fd >= 12 && !status.failure))
 			continue;
 		dprintf(2, "# fd %d: state %u, error %u, failure %u/%u/%d\n", fd, status.state,
 			status.error, status.failure, status.failure_code, status.failure_detail);
