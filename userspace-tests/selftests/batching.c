@@ -6,6 +6,7 @@
 
 #define HEADER 200
 #define BODY 1000
+#define TOO_SLOW "this kernel cannot follow a header with its file within 4 ms"
 
 static void request(struct pair *pair)
 {
@@ -63,6 +64,8 @@ TEST_F(server, a_header_whose_file_never_comes_leaves_and_ends_the_habit)
 {
 	struct pair *pair = &self->pair;
 
+	if (slowdown() > 1)
+		SKIP(return, TOO_SLOW);
 	AWAIT(header_is_held(pair));
 	catch_up(&pair->far, &pair->near);
 	ASSERT_FALSE(header_is_held(pair));
@@ -72,6 +75,8 @@ TEST_F(server, a_held_header_goes_before_its_file_and_before_the_end)
 {
 	struct pair *pair = &self->pair;
 
+	if (slowdown() > 1)
+		SKIP(return, TOO_SLOW);
 	AWAIT(header_is_held(pair));
 	send_body(&pair->near, pattern_file(pair->near.sent, BODY));
 	catch_up(&pair->far, &pair->near);

@@ -17,6 +17,14 @@ static void become_ordinary(uid_t user)
 	become(user);
 }
 
+/* The probes of 2,000 ends are more than an emulated debug kernel can answer in time. */
+static int spare_probes(int fd)
+{
+	if (slowdown() > 1)
+		TRY(ep_set(fd, RDMAFD_OPT_KEEPALIVE, 0));
+	return fd;
+}
+
 TEST_F(user, holds_a_thousand_connections)
 {
 	static struct end ends[1000];
@@ -30,7 +38,7 @@ TEST_F(user, holds_a_thousand_connections)
 		become_ordinary(BOB);
 		ASSERT_EQ(sizeof(address), read(channel[0], &address, sizeof(address)));
 		for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
-			ends[i].fd = TRY(ep_create(RDMA, AF_INET, 0));
+			ends[i].fd = spare_probes(TRY(ep_create(RDMA, AF_INET, 0)));
 			TRY(ep_connect(ends[i].fd, address));
 			put(&ends[i], 10);
 		}
@@ -38,7 +46,7 @@ TEST_F(user, holds_a_thousand_connections)
 			get(&ends[i], 10);
 	}
 	become_ordinary(ALICE);
-	listener = listener_open(RDMA, AF_INET);
+	listener = spare_probes(listener_open(RDMA, AF_INET));
 	TRY(ep_listen(listener, ARRAY_SIZE(ends)));
 	address = ep_local(listener);
 	TRY(write(channel[1], &address, sizeof(address)));
