@@ -92,7 +92,7 @@ TEST_F(neighbour, connects_with_a_cold_cache)
 		struct pair pair;
 
 		shell("ip neighbour flush all && on-peer ip neighbour flush all");
-		TRY(ep_set(client, RDMAFD_OPT_CONNECT_TIMEOUT, PATIENCE * 1000));
+		TRY(ep_set(client, RDMAFD_OPT_CONNECT_TIMEOUT, 2000000 * slowdown()));
 		ASSERT_ERRNO(0, ep_connect(client, ep_local(listener)));
 		pair = pair_accept(listener, client);
 		converse(&pair);
