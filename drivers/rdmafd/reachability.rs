@@ -2,7 +2,7 @@
 
 //! Remembers which hosts answer over RDMA, so that a silent one delays only the first fallback.
 
-use crate::abstractions::task::{now, NetId};
+use crate::abstractions::task::{now, NetId, User};
 use core::{net::IpAddr, time::Duration};
 use kernel::{
     prelude::*,
@@ -13,7 +13,8 @@ use kernel::{
 const SILENCE: Duration = Duration::from_secs(30);
 const HOSTS: usize = 128;
 
-pub(crate) type Host = (NetId, IpAddr);
+/// A host as one user sees it. Anyone can make a host look silent, by not waiting for its answer.
+pub(crate) type Host = (NetId, User, IpAddr);
 
 #[derive(Clone, Copy)]
 struct Observation {

@@ -139,9 +139,12 @@ silence() {
 	unset RDMAFD_FALLBACK_TIMEOUT
 	call "tcp failure=$TIMEOUT * patience=250000 "
 	call "*TCP: *did not answer*tcp failure=$REMEMBERED *" --verbose
+	# Otherwise a user with a tiny timeout could keep everyone off RDMA.
+	matches "tcp failure=$TIMEOUT *" setpriv --reuid tester --regid tester --clear-groups \
+		rdmafd run talk call "$PEER_ADDR" "$port"
 	to=$PEER_ADDR6 how=hurry call "tcp failure=$TIMEOUT * patience=50000 " --fallback-timeout 50ms
 	to=$PEER_ADDR6 how=hurry call "tcp failure=$REMEMBERED *"
-	served tcp tcp tcp tcp
+	served tcp tcp tcp tcp tcp
 }
 
 no_module() {
@@ -190,6 +193,6 @@ check '--require-rdma names the cause' require_names_the_cause
 check '--verbose' verbose
 check 'reports stay off the stream' reports_stay_off_the_stream
 check 'keepalive and TCP_USER_TIMEOUT notice a dead link, as on TCP' dead_link
-check 'a silent peer is given up, and remembered' silence
+check 'a silent peer is given up, and remembered for that user' silence
 check 'no module' no_module
 finish

@@ -123,11 +123,11 @@ impl Connection {
         peer: SocketAddr,
         fallback: Option<Socket>,
     ) -> Result<Arc<Self>, Failure> {
-        let net = &identity.owner.net;
+        let (net, user) = (&identity.owner.net, identity.owner.user);
         if peer.ip().is_loopback() || peer.ip().is_unspecified() {
             return Err(Failure::Loopback);
         }
-        if fallback.is_some() && driver().reachability.is_silent((net.id(), peer.ip())) {
+        if fallback.is_some() && driver().reachability.is_silent((net.id(), user, peer.ip())) {
             return Err(Failure::Remembered);
         }
         // Binding to the route's address names the device now, while the caller's cgroup is at
@@ -210,7 +210,8 @@ impl Connection {
     }
 
     pub(super) fn host(&self) -> Result<Host> {
-        Ok((self.identity.owner.net.id(), self.addresses()?.1.ip()))
+        let owner = &self.identity.owner;
+        Ok((owner.net.id(), owner.user, self.addresses()?.1.ip()))
     }
 
     fn create_queue_pair(self: &Arc<Self>, id: &Arc<cm::Id>, device: &Arc<Device>) -> Result {
