@@ -27,7 +27,7 @@ impl Direction {
 
 /// Bytes that a device can read, for as long as the mapping that they came from exists.
 #[derive(Clone, Copy)]
-pub(crate) struct Segment {
+pub(super) struct Segment {
     pub(super) address: u64,
     pub(super) length: u32,
 }
@@ -89,6 +89,10 @@ impl<T> DmaPages<T> {
         &self.pages
     }
 
+    pub(super) fn device(&self) -> &Device {
+        &self.device
+    }
+
     pub(super) fn addresses(&self) -> &[u64] {
         &self.addresses
     }
@@ -105,7 +109,7 @@ impl<T> DmaPages<T> {
     }
 
     /// Hands a range to the device, a page at a time, as far as the iterator is taken.
-    pub(crate) fn lend(
+    pub(super) fn lend(
         &self,
         position: usize,
         length: usize,
@@ -122,6 +126,11 @@ impl<T> DmaPages<T> {
                 )
             };
         })
+    }
+
+    /// Hands a range back to the device, once the CPU has finished with it.
+    pub(crate) fn vacate(&self, position: usize, length: usize) {
+        self.lend(position, length).for_each(drop);
     }
 
     /// Makes what the device wrote to a range visible to the CPU.
@@ -179,8 +188,12 @@ impl DmaBytes {
         })
     }
 
+    pub(super) fn device(&self) -> &Device {
+        &self.device
+    }
+
     /// At most `length` of the bytes from `position`.
-    pub(crate) fn lend(&self, position: usize, length: usize) -> Segment {
+    pub(super) fn lend(&self, position: usize, length: usize) -> Segment {
         let position = position.min(self.segment.length as usize);
         Segment {
             address: self.segment.address + position as u64,

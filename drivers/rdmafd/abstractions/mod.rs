@@ -9,6 +9,7 @@ pub(crate) mod device;
 pub(crate) mod dma;
 pub(crate) mod inode;
 pub(crate) mod iov;
+pub(crate) mod loan;
 pub(crate) mod mapping;
 pub(crate) mod misc;
 pub(crate) mod module;

@@ -6,10 +6,12 @@ use super::{
     c,
     cm::Id,
     device::Device,
-    dma::{Direction, DmaPages, Segment},
+    dma::{Direction, DmaBytes, DmaPages, Segment},
+    loan::{Ledger, Loan},
     pages::Pages,
 };
 use core::{
+    iter::once,
     mem::{zeroed, MaybeUninit},
     ptr,
 };
@@ -32,6 +34,11 @@ const MAX_SEGMENTS: usize = 16;
 const POLL_BATCH: usize = 8;
 /// Marks the id of a receive, whose other bits are its slot.
 const RECEIVE: u64 = 1 << 63;
+/// Where any other id has its [`Ledger::TAG`], above the bits that are the caller's.
+const TAG_SHIFT: u32 = 48;
+const CALLERS_BITS: u64 = (1 << TAG_SHIFT) - 1;
+
+static_assert!(Ledger::TAG << TAG_SHIFT < RECEIVE);
 
 /// Receives a queue pair's events, in any context.
 pub(crate) trait Handler: Send + Sync + 'static {
@@ -185,7 +192,7 @@ impl Status {
     }
 }
 
-/// How a request on the send queue completes. The top bit of `id` is not the caller's to use.
+/// How a request on the send queue completes. The top 16 bits of `id` are lost.
 #[derive(Clone, Copy)]
 pub(crate) struct Signal {
     pub(crate) id: u64,
@@ -197,12 +204,14 @@ pub(crate) struct Signal {
 /// # Invariants
 ///
 /// `raw` is the queue pair of `id`, in `domain`, and completes to `completions`. `inbox` and `outbox`
-/// have a slot for each receive and each send. The first `gathered` of `segments` are set.
+/// have a slot for each receive and each send. The first `gathered` of `segments` are set, to memory
+/// that `ledger` has borrowed for the next request.
 pub(crate) struct QueuePair {
     raw: *mut c::ib_qp,
     segments: [c::ib_sge; MAX_SEGMENTS],
     gathered: usize,
     max_segments: usize,
+    ledger: Ledger,
     inbox: DmaPages<()>,
     outbox: DmaPages<()>,
     completions: CompletionQueue,
@@ -246,6 +255,7 @@ impl QueuePair {
             messages(Direction::FromDevice)?,
             messages(Direction::ToDevice)?,
         );
+        let ledger = Ledger::new()?;
 
         let name = c"rdmafd".as_char_ptr();
         // SAFETY: The device is registered. No flag asks for the unsafe global key.
@@ -286,6 +296,7 @@ impl QueuePair {
             }; MAX_SEGMENTS],
             gathered: 0,
             max_segments,
+            ledger,
             inbox,
             outbox,
             completions,
@@ -367,10 +378,13 @@ impl QueuePair {
         })
     }
 
-    fn request(signal: Signal, opcode: c::ib_wr_opcode) -> c::ib_send_wr {
+    /// Starts the next request. What has been gathered is of no use to a later one.
+    fn request(&mut self, signal: Signal, opcode: c::ib_wr_opcode) -> c::ib_send_wr {
+        self.gathered = 0;
         // SAFETY: Zero is valid for every field.
         let mut request: c::ib_send_wr = unsafe { zeroed() };
-        request.__bindgen_anon_1.wr_id = signal.id & !RECEIVE;
+        request.__bindgen_anon_1.wr_id =
+            (self.ledger.post() << TAG_SHIFT) | (signal.id & CALLERS_BITS);
         request.opcode = opcode;
         if signal.wanted {
             request.send_flags = c::IB_SEND_SIGNALED as c_int;
@@ -379,15 +393,16 @@ impl QueuePair {
     }
 
     /// Posts the registration of a region that this queue pair made.
-    pub(crate) fn register<T>(&mut self, signal: Signal, region: &Region<T>) -> Result {
+    pub(crate) fn register<T>(&mut self, signal: Signal, region: &mut Loan<Region<T>>) -> Result {
+        let region = self.ledger.borrow(region)?;
         let request = c::ib_reg_wr {
-            wr: Self::request(signal, c::IB_WR_REG_MR),
+            wr: self.request(signal, c::IB_WR_REG_MR),
             mr: region.raw,
             key: region.key(),
             access: (c::IB_ACCESS_LOCAL_WRITE | c::IB_ACCESS_REMOTE_WRITE) as c_int,
         };
-        // SAFETY: The request has the type that its opcode calls for, and is copied. The region
-        // keeps its pages for as long as the peer can reach them.
+        // SAFETY: The request has the type that its opcode calls for, and is copied. The loan
+        // outlasts it, and the region keeps its pages for as long as the peer can reach them.
         to_result(unsafe { c::rdmafd_ib_post_send(self.raw, ptr::from_ref(&request).cast()) })
     }
 
@@ -396,25 +411,51 @@ impl QueuePair {
         let (position, length) = (slot * MESSAGE_SIZE, message.len().min(MESSAGE_SIZE));
         self.outbox.pages().write(position, &message[..length]);
         let mut entry = self.entry(self.outbox.lend(position, length).next().ok_or(EINVAL)?);
-        let mut request = Self::request(signal, c::IB_WR_SEND);
+        let mut request = self.request(signal, c::IB_WR_SEND);
         request.sg_list = &mut entry;
         request.num_sge = 1;
         // SAFETY: The buffer outlives the queue pair, and the request is copied.
         to_result(unsafe { c::rdmafd_ib_post_send(self.raw, &request) })
     }
 
-    /// Adds to the next [`Self::write`] as many of `segments` as fit, and returns their bytes.
-    ///
-    /// The device only reads them. Keep their mapping until the write completes or the queue pair
-    /// is dropped; otherwise it reads memory that has been freed, or fails.
-    pub(crate) fn gather(&mut self, segments: impl Iterator<Item = Segment>) -> usize {
+    /// Adds as much of a range as fits to the next request, if that is a [`Self::write`], and
+    /// returns how many bytes it added.
+    pub(crate) fn gather_pages<T>(
+        &mut self,
+        pages: &mut Loan<Arc<DmaPages<T>>>,
+        position: usize,
+        length: usize,
+    ) -> Result<usize> {
+        let pages = self.ledger.borrow(pages)?;
+        self.gather(pages.device(), pages.lend(position, length))
+    }
+
+    /// As [`Self::gather_pages`].
+    pub(crate) fn gather_bytes(
+        &mut self,
+        bytes: &mut Loan<DmaBytes>,
+        position: usize,
+        length: usize,
+    ) -> Result<usize> {
+        let bytes = self.ledger.borrow(bytes)?;
+        self.gather(bytes.device(), once(bytes.lend(position, length)))
+    }
+
+    fn gather(
+        &mut self,
+        device: &Device,
+        segments: impl Iterator<Item = Segment>,
+    ) -> Result<usize> {
+        if device.as_raw() != self.device().as_raw() {
+            return Err(EINVAL);
+        }
         let mut bytes = 0;
         for segment in segments.take(self.max_segments - self.gathered) {
             self.segments[self.gathered] = self.entry(segment);
             self.gathered += 1;
             bytes += segment.length as usize;
         }
-        bytes
+        Ok(bytes)
     }
 
     /// Posts an RDMA WRITE of what has been gathered.
@@ -426,15 +467,17 @@ impl QueuePair {
         immediate: Option<u32>,
     ) -> Result {
         let opcode = immediate.map_or(c::IB_WR_RDMA_WRITE, |_| c::IB_WR_RDMA_WRITE_WITH_IMM);
+        let gathered = self.gathered;
         let mut request = c::ib_rdma_wr {
-            wr: Self::request(signal, opcode),
+            wr: self.request(signal, opcode),
             remote_addr: address,
             rkey: key,
         };
         request.wr.sg_list = self.segments.as_mut_ptr();
-        request.wr.num_sge = core::mem::take(&mut self.gathered) as c_int;
+        request.wr.num_sge = gathered as c_int;
         request.wr.ex.imm_data = immediate.unwrap_or(0).to_be();
         // SAFETY: The request has the type that its opcode calls for, and is copied with its list.
+        // By the invariant, the memory in that list is kept until the request is complete.
         to_result(unsafe { c::rdmafd_ib_post_send(self.raw, ptr::from_ref(&request).cast()) })
     }
 
@@ -462,7 +505,8 @@ impl QueuePair {
             } else if status != c::IB_WC_SUCCESS {
                 Completion::ReceiveFailed(Status(status))
             } else if id & RECEIVE == 0 {
-                Completion::Sent(id)
+                self.ledger.complete(id >> TAG_SHIFT);
+                Completion::Sent(id & CALLERS_BITS)
             // SAFETY: A successful receive has an opcode.
             } else if unsafe { (*entry).opcode } == c::IB_WC_RECV_RDMA_WITH_IMM {
                 self.post_receive(slot)?;
@@ -515,5 +559,6 @@ impl Drop for QueuePair {
         // touches no buffer, and the fields go in the order that the verbs require.
         // SAFETY: By the invariant, the id is alive and has this queue pair.
         unsafe { c::rdma_destroy_qp(self.id.as_raw()) };
+        self.ledger.close();
     }
 }

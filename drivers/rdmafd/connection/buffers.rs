@@ -9,6 +9,7 @@ use super::{
     Connection,
 };
 use crate::{
+    abstractions::loan::Loan,
     direction::Direction,
     ioctl::check,
     quota::{Account, Pages, Resource},
@@ -128,7 +129,8 @@ impl Connection {
                         Room::Discard => length - done,
                         Room::Bytes(room) => {
                             let (pages, position) = range?;
-                            engine.append(Source::Buffer(pages, position + done), room)?
+                            let source = Source::Buffer(Loan::new(pages), position + done);
+                            engine.append(source, room)?
                         }
                     };
                     request.end = engine.session.outbound().written();

@@ -7,7 +7,7 @@ use super::{
     header::Headers,
     holders::Holders,
     lease::Side,
-    rings::{ReceiveRing, SendBuffer},
+    rings::{ReceiveRing, Registered, SendBuffer},
     spans::Spans,
     timers::Timers,
     Connection,
@@ -17,7 +17,7 @@ use crate::{
         device::CgroupCharge,
         socket::Socket,
         task::now,
-        verbs::{Completion, QueuePair, Region, Signal, Status, DEPTH, MESSAGE_SIZE},
+        verbs::{Completion, QueuePair, Signal, Status, DEPTH, MESSAGE_SIZE},
         wait::events,
     },
     direction::Direction,
@@ -128,8 +128,8 @@ pub(super) struct Engine {
 /// Carries out what the session decides.
 struct Poster<'a> {
     queue_pair: &'a mut QueuePair,
-    spans: &'a Spans,
-    newest_region: Option<&'a Region<Charge>>,
+    spans: &'a mut Spans,
+    newest_region: Option<&'a mut Registered>,
 }
 
 fn signal(ticket: Ticket) -> Signal {
@@ -158,8 +158,8 @@ impl Transport for Poster<'_> {
     }
 
     fn register(&mut self, ticket: Ticket) -> Result {
-        self.queue_pair
-            .register(signal(ticket), self.newest_region.ok_or(EINVAL)?)
+        let region = self.newest_region.as_mut().ok_or(EINVAL)?;
+        self.queue_pair.register(signal(ticket), region)
     }
 }
 
@@ -365,7 +365,7 @@ impl Engine {
         };
         let posted = self.session.pump(&mut Poster {
             queue_pair,
-            spans: &self.spans,
+            spans: &mut self.spans,
             newest_region: self.receive_ring.newest_region(),
         });
         if let Err(error) = posted {

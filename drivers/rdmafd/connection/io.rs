@@ -13,7 +13,7 @@ use super::{
     Connection,
 };
 use crate::{
-    abstractions::{dma::DmaBytes, socket::message, stream_file::Splice, task},
+    abstractions::{dma::DmaBytes, loan::Loan, socket::message, stream_file::Splice, task},
     direction::Direction,
     protocol::outcome::Write,
     quota::Pages,
@@ -222,7 +222,7 @@ impl Connection {
                 return Err(EFAULT);
             }
             let ring = engine.kernel_ring()?;
-            engine.append(Source::Ring(ring), copied)?;
+            engine.append(Source::Ring(Loan::new(ring)), copied)?;
             engine.copied_bytes += copied as u64;
             let small = engine.session.outbound().pending() <= ATOMIC_WRITE as u64;
             if small && (engine.headers.written() || more) {
@@ -251,8 +251,8 @@ impl Connection {
                             return Ok(bytes.len());
                         };
                         let device = engine.queue_pair.as_ref().ok_or(EPIPE)?.device();
-                        let source = Source::Pipe(DmaBytes::new(device, bytes, length)?);
-                        engine.append(source, length)?;
+                        let mapped = DmaBytes::new(device, bytes, length)?;
+                        engine.append(Source::Pipe(Loan::new(mapped)), length)?;
                         if !more {
                             engine.service();
                         }

@@ -11,7 +11,10 @@ use super::{
     Connection,
 };
 use crate::{
-    abstractions::task::{now, FileTable},
+    abstractions::{
+        loan::Loan,
+        task::{now, FileTable},
+    },
     direction::Direction,
     failure::Failure,
     protocol::lane::{Epoch, Grant, Scribbled},
@@ -116,7 +119,7 @@ impl Engine {
         };
         // The grant reserved a place for this span.
         match self.spans.push(
-            Source::Ring(ring),
+            Source::Ring(Loan::new(ring)),
             self.session.outbound().written(),
             length,
         ) {

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     abstractions::{
         dma::{self, DmaPages},
+        loan::Loan,
         task,
         verbs::Region,
     },
@@ -74,12 +75,15 @@ impl SendBuffer {
     }
 }
 
+/// A receive ring as the device knows it.
+pub(super) type Registered = Loan<Region<Charge>>;
+
 /// The ring that the peer writes. Its pages outlast the queue pair, until they have been read.
 pub(super) struct ReceiveRing {
     pages: Arc<Pages>,
-    region: Option<Region<Charge>>,
+    region: Option<Registered>,
     /// The replacement that has been offered to the peer.
-    offered: Option<Region<Charge>>,
+    offered: Option<Registered>,
     denied: bool,
 }
 
@@ -102,8 +106,8 @@ impl ReceiveRing {
         &self.pages
     }
 
-    pub(super) fn newest_region(&self) -> Option<&Region<Charge>> {
-        self.offered.as_ref().or(self.region.as_ref())
+    pub(super) fn newest_region(&mut self) -> Option<&mut Registered> {
+        self.offered.as_mut().or(self.region.as_mut())
     }
 
     pub(super) fn take_regions(&mut self) -> impl Sized {
@@ -120,10 +124,7 @@ impl ReceiveRing {
     /// The CPU has read these bytes, and the device may be given their place again.
     pub(super) fn vacated(&self, offset: u64, length: u64) {
         if let Some(region) = &self.region {
-            region
-                .memory()
-                .lend(offset as usize, length as usize)
-                .for_each(drop);
+            region.memory().vacate(offset as usize, length as usize);
         }
     }
 }
@@ -211,13 +212,11 @@ impl Engine {
         !self.send_buffer.denied
     }
 
-    fn register(&self, pages: Arc<Pages>) -> Result<Region<Charge>> {
+    fn register(&self, pages: Arc<Pages>) -> Result<Registered> {
         let mut salt = [0];
         task::random_bytes(&mut salt)?;
-        self.queue_pair
-            .as_ref()
-            .ok_or(EPIPE)?
-            .region(pages, salt[0])
+        let queue_pair = self.queue_pair.as_ref().ok_or(EPIPE)?;
+        queue_pair.region(pages, salt[0]).map(Loan::new)
     }
 
     /// Registers the first ring, which the peer is told of by [`Self::offer_first_ring`].
@@ -280,7 +279,7 @@ impl Engine {
         let start = inbound.consumed() as usize;
         pages.copy_from(&self.receive_ring.pages, start, unread);
         // A bounce buffer must have these bytes too, or unmapping would wipe them.
-        region.memory().lend(start, unread).for_each(drop);
+        region.memory().vacate(start, unread);
         self.receive_ring.pages = pages;
         self.receive_ring.region = Some(region);
         // A holder may be looking at unread bytes in place, and keeps the old ring until it asks

@@ -5,12 +5,12 @@
 use crate::{
     abstractions::{
         dma::{DmaBytes, DmaPages},
+        loan::Loan,
         verbs::{QueuePair, DEPTH},
     },
     protocol::session::Gathered,
     quota::Charge,
 };
-use core::iter::once;
 use kernel::{prelude::*, sync::Arc};
 
 /// The most spans that a write may keep with no completion to come. Half a send queue of such
@@ -25,10 +25,10 @@ pub(super) type Mapped = Arc<DmaPages<Charge>>;
 /// Where a span's bytes are.
 pub(super) enum Source {
     /// A holder's send ring or the kernel's, indexed by stream offset.
-    Ring(Mapped),
+    Ring(Loan<Mapped>),
     /// A registered buffer, from this position.
-    Buffer(Mapped, usize),
-    Pipe(DmaBytes),
+    Buffer(Loan<Mapped>, usize),
+    Pipe(Loan<DmaBytes>),
 }
 
 struct Span {
@@ -78,7 +78,7 @@ impl Spans {
 
     /// Lines up as many as one write can take of the `length` bytes at `offset`.
     pub(super) fn gather(
-        &self,
+        &mut self,
         queue_pair: &mut QueuePair,
         offset: u64,
         length: u32,
@@ -86,18 +86,18 @@ impl Spans {
         let (mut at, end) = (offset, offset + u64::from(length));
         let (mut registered, mut count) = (false, 0);
         let first = self.0.partition_point(|span| span.end <= offset);
-        for span in self.0.iter().skip(first) {
+        for span in self.0.iter_mut().skip(first) {
             let (skip, wanted) = (
                 (at - span.start) as usize,
                 (span.end.min(end) - at) as usize,
             );
             registered |= matches!(span.source, Source::Buffer(..));
             count += 1;
-            at += match &span.source {
-                Source::Ring(ring) => queue_pair.gather(ring.lend(at as usize, wanted)),
-                Source::Buffer(pages, base) => queue_pair.gather(pages.lend(base + skip, wanted)),
-                Source::Pipe(bytes) => queue_pair.gather(once(bytes.lend(skip, wanted))),
-            } as u64;
+            at += match &mut span.source {
+                Source::Ring(ring) => queue_pair.gather_pages(ring, at as usize, wanted),
+                Source::Buffer(pages, base) => queue_pair.gather_pages(pages, *base + skip, wanted),
+                Source::Pipe(bytes) => queue_pair.gather_bytes(bytes, skip, wanted),
+            }? as u64;
             if at == end || at < span.end {
                 break;
             }
