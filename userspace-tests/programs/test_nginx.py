@@ -15,6 +15,8 @@ from shimmed import CLIENT, SERVER
 HERE = Path(__file__).parent
 PAGE = 20_000
 REQUESTS = 20
+# It cannot grow on a slow kernel: wrk allocates eight bytes for each microsecond.
+WRK_TIMEOUT = 90
 
 
 def children(pid):
@@ -67,7 +69,7 @@ class Nginx(Case):
     def load(self, *options):
         """Runs wrk throughout the block, and checks every response that it got."""
         wrk = self.start(
-            *CLIENT, "wrk", "-t2", "-c4", "-d1h", "--timeout", DEADLINE, *options,
+            *CLIENT, "wrk", "-t2", "-c4", "-d1h", "--timeout", WRK_TIMEOUT, *options,
             "-s", HERE / "wrk.lua", f"{self.url}/page", "--", self.page,
             stdout=subprocess.PIPE,
         )  # fmt: skip
