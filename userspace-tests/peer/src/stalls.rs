@@ -56,12 +56,19 @@ fn silent_initiator() {
 
 pub fn half_open_flood() {
     const LIMIT: usize = 256;
+    const HANDSHAKE_SECONDS: usize = 10;
     let server = Server::new(&Options::new());
     let mut healthy = server.join(SMALL);
     let hello = SMALL.hello().encode();
-    let (requests, refusals) = at_peer(|| half_open(server.address, &hello, LIMIT + 20)).unwrap();
-    assert_eq!(refusals.len(), 20);
-    assert!(refusals
+    let count = LIMIT + 20 * slowdown() as usize;
+    let flood = at_peer(|| half_open(server.address, &hello, count)).unwrap();
+    let admitted = count - flood.rejections.len();
+    println!("{admitted} of {count} admitted in {:.1?}", flood.taken);
+    // On a slow kernel the first handshakes expire during the flood, and others take their places.
+    let turns = 1 + flood.taken.as_secs() as usize / HANDSHAKE_SECONDS;
+    assert!((LIMIT..=LIMIT * turns).contains(&admitted) && admitted < count);
+    assert!(flood
+        .rejections
         .iter()
         .all(|private| private.starts_with(&rejection(reason::BUSY))));
     healthy.talk();
@@ -69,7 +76,7 @@ pub fn half_open_flood() {
     eventually("the handshakes are dropped", || {
         knock(&server, &hello).is_ok()
     });
-    drop(requests);
+    drop(flood);
     server.assert_unharmed();
 }
 

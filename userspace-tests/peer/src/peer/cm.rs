@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
 
 use rdma_sys::rdma_cm_event_type::*;
@@ -210,17 +210,21 @@ impl Drop for Id {
     }
 }
 
+/// Requests that have been answered, and stay open until this is dropped.
+pub struct HalfOpen {
+    /// The private data of each rejection.
+    pub rejections: Vec<Vec<u8>>,
+    /// From the first request to the last answer.
+    pub taken: Duration,
+    _ids: Vec<Id>,
+}
+
 /// Sends `count` requests at once, and never acknowledges a reply.
-///
-/// Gives what keeps them open, and the private data of the rejections.
-pub fn half_open(
-    address: SocketAddr,
-    private: &[u8],
-    count: usize,
-) -> io::Result<(Vec<Id>, Vec<Vec<u8>>)> {
+pub fn half_open(address: SocketAddr, private: &[u8], count: usize) -> io::Result<HalfOpen> {
     let ids = (0..count)
         .map(|_| Id::resolve(address))
         .collect::<io::Result<Vec<_>>>()?;
+    let started = Instant::now();
     // For an identifier with no queue pair, librdmacm leaves the last step to its caller.
     ids.iter().try_for_each(|id| id.greet(private, true))?;
     let mut rejections = Vec::new();
@@ -230,5 +234,9 @@ pub fn half_open(
             rejections.push(event.private);
         }
     }
-    Ok((ids, rejections))
+    Ok(HalfOpen {
+        rejections,
+        taken: started.elapsed(),
+        _ids: ids,
+    })
 }
