@@ -72,6 +72,13 @@ fn choose_caches() {
     set("failslab", "cache-filter", "Y");
 }
 
+/// When `cma_ib_new_conn_id` cannot allocate a path record, it destroys its new id under the
+/// listener's lock. Lockdep takes that for a deadlock, and turns itself off. The module's own
+/// objects of this size are accounted, and so come from another cache.
+fn spare_path_records() {
+    fs::write("/sys/kernel/slab/kmalloc-96/failslab", "0").unwrap();
+}
+
 /// When rxe cannot allocate a packet of a handshake, it never sends another.
 fn mend(fabric: &Fabric) {
     let works = || fabric.far.namespace.within(|| converse(fabric)).is_ok();
@@ -241,6 +248,7 @@ fn mark_workers() {
 
 fn in_workers(injector: &str) {
     let (fabric, mut tally) = (prepare(), Tally::default());
+    spare_path_records();
     mark_workers();
     set(injector, "task-filter", "Y");
     set(injector, "times", 0);
