@@ -69,6 +69,18 @@ one_address_only() {
 	served
 }
 
+# The first server holds the RDMA port, and does not listen on the TCP one.
+rdma_port_taken() {
+	serve "$PEER_ADDR" rdmafd run --require-rdma
+	fails 1 '*listen*RDMA is required*in use*' \
+		on-peer rdmafd run --require-rdma talk serve "$PEER_ADDR" "$port"
+	same_port=$port serve "$PEER_ADDR" rdmafd run --verbose
+	grep 'listen.*: TCP: .*in use' "$log"
+	call 'rdma *'
+	call 'tcp *' --rule "tcp=*:$port"
+	served tcp
+}
+
 client_rules() {
 	serve :: rdmafd run
 	call "tcp failure=$DISABLED *" --rule "tcp=*:$port"
@@ -186,6 +198,7 @@ check 'no server at all' no_server
 check 'a route without an RDMA device' no_device_on_the_route
 check 'a loopback listener is unreachable over RDMA' loopback_stays_private
 check 'a listener is reachable only at its address' one_address_only
+check 'a server whose RDMA port is taken serves TCP alone' rdma_port_taken
 check 'rules of a client' client_rules
 check 'rules of a server' server_rules
 check 'allowed subnets' allowed_subnets

@@ -24,12 +24,14 @@ matches() {
 fails() { expected=$1 matches "${@:2}"; }
 
 # serve ADDRESS [COMMAND...]
-# Starts a server at the peer's end, under COMMAND, on a new $port. Its output goes to $log.
+# Starts a server at the peer's end, under COMMAND, on a new $port or on $same_port.
+# Its output goes to $log.
 serve() {
 	local address=$1
 	shift
-	port=$((20000 + tap_count * 10 + ${#servers[@]}))
-	log=$scratch/$port
+	local number=$((20000 + tap_count * 10 + ${#servers[@]}))
+	port=${same_port-$number}
+	log=$scratch/$number
 	nsenter "--net=$PEER_NETNS" "$@" talk serve "$address" "$port" >"$log" 2>&1 &
 	servers+=($!)
 	trap finish_case EXIT
