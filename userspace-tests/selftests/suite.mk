@@ -21,7 +21,7 @@ soak-only := wrap
 
 # The harness is the one in the source of the lab's kernel.
 CPPFLAGS += -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
-	-isystem $$($(top)/userspace-tests/lab/kernel.sh default)/source/tools/testing/selftests
+	-isystem $$($(top)/userspace-tests/lab/kernel.sh $(or $(KERNEL),default))/source/tools/testing/selftests
 # As in the kernel: the harness compares values of any two integer types.
 CFLAGS += -Wno-sign-compare
 # Its macros are slow to optimise, and the loops that matter are in support/.
