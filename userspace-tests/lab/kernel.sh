@@ -11,8 +11,8 @@ set -euo pipefail
 fragments=("$LAB/kernel.config")
 toolchain=()
 case $1 in
-default) ;;
-debug) fragments+=("$LAB/debug.config") toolchain=(LLVM=1) ;;
+default) minutes="8 to 20" ;;
+debug) fragments+=("$LAB/debug.config") toolchain=(LLVM=1) minutes="25 to 45" ;;
 *) die "KERNEL=$1 is unknown; use default or debug" ;;
 esac
 
@@ -47,7 +47,7 @@ build() {
 	# Kconfig drops an option whose dependencies are unmet, and says nothing.
 	dropped=$(grep -v '=n$' "$out/wanted.config" | grep -vxFf "$out/.config") &&
 		die "this kernel's Kconfig dropped: $(xargs <<<"$dropped")"
-	step "building the $1 kernel (8 to 20 minutes on two cores, once)" "$out/log" \
+	step "building the $1 kernel ($minutes minutes on two cores, once)" "$out/log" \
 		"${make[@]}" -j"$(nproc)" bzImage modules
 	step "installing its modules" "$out/log" \
 		"${make[@]}" INSTALL_MOD_PATH="$out/installed" modules_install
