@@ -10,5 +10,6 @@ two-guests := two-guests
 runner.command := tests/runner.sh
 runner.deadline := 600
 network.command := tests/network.sh
+network.deadline := 300
 two-guests.command := tests/network.sh
 two-guests.deadline := 300

@@ -7,11 +7,23 @@
 
 listening() { on-peer rdma resource show cm_id | grep -q 'LISTEN.*rping'; }
 
+# ping_once ADDRESS SECONDS; 0 seconds is no limit.
+ping_once() {
+	local pings
+	on-peer timeout $((2 * $2)) rping -s -a "$1" -C 3 &
+	await listening || return
+	pings=$(timeout "$2" rping -c -a "$1" -C 3 -v | grep -c 'ping data')
+	wait $! && [ "$pings" = 3 ]
+}
+
+# On a busy machine siw can overlook a client's first message until another
+# comes, and rping sends no other.
 ping_over_rdma() {
-	on-peer rping -s -a "$1" -C 3 &
-	await listening
-	[ "$(rping -c -a "$1" -C 3 -v | grep -c 'ping data')" = 3 ]
-	wait $!
+	[ "$PROVIDER" = siw ] || { ping_once "$1" 0; return; }
+	for _ in {1..6}; do
+		! ping_once "$1" $((10 * SLOWDOWN)) || return 0
+	done
+	return 1
 }
 
 command_survives() {
