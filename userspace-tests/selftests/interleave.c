@@ -183,9 +183,14 @@ static void receive_something(struct actor *actor)
 	actor->end.received += MAX(count, 0);
 }
 
+/* A number that close(2) frees is not safe for the other thread until that call returns. */
+static pthread_mutex_t plain_close = PTHREAD_MUTEX_INITIALIZER;
+
 static void replace_descriptor(struct actor *actor, int fd)
 {
+	pthread_mutex_lock(&plain_close);
 	TRY(random_below(2) ? close(actor->end.fd) : rdmafd_close(actor->end.fd));
+	pthread_mutex_unlock(&plain_close);
 	actor->end.fd = fd;
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* The holder's half of the lease protocol, as librdmafd plays it, and what it saves. */
 #include <linux/perf_event.h>
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -121,6 +122,61 @@ TEST_F(fast, reused_descriptor_reaches_the_new_connection)
 	close(old);
 	ASSERT_EQ(0, get_rest(&self->far));
 	ASSERT_EQ(100, self->far.received);
+}
+
+struct heir {
+	struct end end;
+	int number;
+};
+
+/* Preempts the thread that closes a number, takes that number, and sends on it. */
+static void *inherit_number(void *argument)
+{
+	struct heir *heir = argument;
+	int original = heir->end.fd;
+
+	TRY(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }));
+	while (fcntl(heir->number, F_GETFD) >= 0)
+		sleep_us(100 * slowdown());
+	heir->end.fd = TRY(fcntl(original, F_DUPFD, heir->number));
+	REQUIRE_EQ(heir->number, heir->end.fd);
+	put(&heir->end, 1);
+	TRY(rdmafd_close(heir->end.fd));
+	heir->end.fd = original;
+	return NULL;
+}
+
+/* The kernel frees a number before it ends the lease, so the library must forget it sooner. */
+TEST_F(fast, number_that_is_still_closing_reaches_the_new_connection)
+{
+	struct pair next = pair_open(RDMA, 0);
+	struct heir heir = { .end = next.near };
+	cpu_set_t processors;
+
+	CPU_ZERO(&processors);
+	CPU_SET(sched_getcpu(), &processors);
+	TRY(sched_setaffinity(0, sizeof(processors), &processors));
+	heir.end.path = &library;
+	put(&self->far, 1);
+	TRY(rdmafd_migrate(self->near.fd, RDMAFD_CAUSE_REQUEST));
+	for (unsigned int round = rounds(400); round; round--) {
+		struct rdmafd_span span;
+		pthread_t thread;
+
+		heir.number = TRY(fcntl(self->near.fd, F_DUPFD, 500));
+		TRY(rdmafd_take_fast_path(heir.number));
+		/* This keeps the rings mapped. */
+		if (round % 2)
+			REQUIRE_EQ(1, rdmafd_peek(heir.number, &span, 0));
+		thread = thread_start(inherit_number, &heir);
+		sleep_us(1000 + random_below(1000));
+		TRY(rdmafd_close(heir.number));
+		thread_join(thread);
+		if (round % 2)
+			TRY(rdmafd_consume(&span, 0));
+		REQUIRE_EQ(0, sending(self->near.fd).cursor);
+	}
+	catch_up(&next.far, &heir.end);
 }
 
 TEST_F(fast, two_active_users_do_not_thrash)

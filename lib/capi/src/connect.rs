@@ -159,8 +159,11 @@ pub extern "C" fn rdmafd_shutdown(fd: c_int, how: c_int) -> c_int {
 
 /// As close(2), and unmaps the rings.
 ///
-/// close(2) works too, but leaves address space in use until the number is
-/// next used with this library.
+/// A program with threads must use this. close(2) frees the number before it
+/// ends the fast path, so a thread that gets the number from dup(2) or
+/// recvmsg(2) in between would send and receive on the old connection.
+/// Without threads close(2) works, but leaves address space in use until the
+/// number is next used with this library.
 #[no_mangle]
 pub unsafe extern "C" fn rdmafd_close(fd: c_int) -> c_int {
     FastPath::of(fd).reset();

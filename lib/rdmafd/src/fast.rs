@@ -46,8 +46,9 @@ pub use transfer::{Progress, Transfer};
 /// `siglongjmp` out of a copy only leaves the descriptor on the kernel path.
 ///
 /// All zero is the initial state, and there is no destructor, so it can live in `MADV_WIPEONFORK`
-/// memory. It must, if a child is to use it: a child does not inherit the rings. The descriptor may
-/// be closed and its number reused unannounced; calls then reach the new file through the kernel.
+/// memory. It must, if a child is to use it: a child does not inherit the rings. Once `close` has
+/// returned, calls reach the number's next file through the kernel. But `close` frees the number
+/// before it ends the leases, so where another thread could take it, call [`Self::reset`] first.
 pub struct FastPath {
     sides: [Side; 2],
     /// Either side's lock allows reading, and both together allow writing.
@@ -201,8 +202,13 @@ impl FastPath {
 
     /// Unmaps the rings and returns to the initial state, for a descriptor that is closed or new.
     ///
-    /// If another thread is copying, the mappings stay until a later call finds them stale.
+    /// If a direction is in use, the mappings stay until a later call finds them stale.
     pub fn reset(&self) {
+        for direction in [Direction::Send, Direction::Receive] {
+            if let Some(mut guard) = self.try_lock(direction) {
+                guard.state().leased = false;
+            }
+        }
         if let Some(mut guard) = self.try_lock(Direction::Send) {
             let _ = guard.replace_holder(|| Ok(Holder::NONE));
         }
