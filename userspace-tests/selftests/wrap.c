@@ -1,11 +1,21 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* A lane holds the low 32 bits of a stream offset, which wrap after 4 GiB. */
+#include <sys/eventfd.h>
 #include <sys/param.h>
 
 #include "support/harness.h"
 #include "support/holder.h"
 
 #define WRAP (1ULL << 32)
+
+/*
+ * KASAN releases freed memory only in an allocation that may sleep, and the fast path makes none.
+ * Left alone, rxe's spent packets fill the guest, and rxe then fails the queue pair.
+ */
+static void trim_quarantine(void)
+{
+	TRY(close(TRY(eventfd(0, 0))));
+}
 
 /* Moves the cursor without touching the bytes, since only the distance matters. */
 static void skip(struct holder *holder, int direction, uint64_t length)
@@ -17,6 +27,7 @@ static void skip(struct holder *holder, int direction, uint64_t length)
 		if (count && holder_commit(holder, direction, count)) {
 			length -= count;
 			holder_kick(holder);
+			trim_quarantine();
 		} else if (TRY(holder_wait(holder, direction, 0, direction == RDMAFD_SEND ? length : 0))) {
 			TRY(holder_lease(holder, direction));
 		}
