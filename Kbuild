@@ -33,6 +33,7 @@ rdmafd-parameters := $(src)/$(rdmafd-dir)/abstractions/bindgen_parameters
 $(obj)/$(rdmafd-dir)/bindings_generated.rs: private rdmafd-bindgen-flags = \
 	$(shell grep -v '^#' $(rdmafd-parameters))
 $(obj)/$(rdmafd-dir)/bindings_generated.rs: $(src)/$(rdmafd-dir)/abstractions/helpers.c \
+		$(wildcard $(src)/$(rdmafd-dir)/abstractions/*/helpers.c) \
 		$(rdmafd-parameters) $(objtree)/include/generated/autoconf.h FORCE
 	$(call if_changed,rdmafd_bindgen)
 

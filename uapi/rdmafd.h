@@ -111,7 +111,8 @@ struct rdmafd_allow {
 enum rdmafd_option_name {
 	/*
 	 * The size to which a ring may grow, rounded up to a power of two of at
-	 * least 16 KiB; over 2 MiB is EINVAL. Default 512 KiB.
+	 * least 16 KiB; over 2 MiB is EINVAL. Default 512 KiB, of which a receive
+	 * ring takes only 128 KiB until its reader has taken some or waits for more.
 	 */
 	RDMAFD_OPT_SEND_RING = 1,
 	RDMAFD_OPT_RECEIVE_RING = 2,
@@ -129,8 +130,8 @@ enum rdmafd_option_name {
 	 */
 	RDMAFD_OPT_PEER_TIMEOUT = 7,
 	/*
-	 * How long the flush after the last close may go without progress.
-	 * 0 resets the connection at close. Default 60 s, to which more is cut.
+	 * How long the flush after the last close may go without progress, while
+	 * the peer still answers. 0 resets the connection at close. Default 15 min.
 	 */
 	RDMAFD_OPT_LINGER = 8,
 	/* The IP type-of-service byte; set before connect or listen. Default unset. */
@@ -152,6 +153,22 @@ enum rdmafd_option_name {
 	RDMAFD_OPT_TRANSPORTS = 15,
 	/* As SO_ERROR: get only, and getting clears it. */
 	RDMAFD_OPT_ERROR = 16,
+	/*
+	 * As the time of SO_LINGER: how long the last close waits for the peer to
+	 * have all that was written. Default 0: close never waits.
+	 */
+	RDMAFD_OPT_CLOSE_WAIT = 17,
+	/*
+	 * As SO_PEEK_OFF: how many unread bytes the next peek skips. Peeks add to
+	 * it, and reads take from it. While it is set, reads stay on the kernel
+	 * path. Default unset.
+	 */
+	RDMAFD_OPT_PEEK_OFFSET = 18,
+	/*
+	 * As TCP_DEFER_ACCEPT: how long a connection that has sent nothing is kept
+	 * from accept. Default 0.
+	 */
+	RDMAFD_OPT_DEFER_ACCEPT = 19,
 };
 
 /**

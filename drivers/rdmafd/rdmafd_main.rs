@@ -10,39 +10,29 @@
 //! Outermost first. No lock is held while user memory is touched, or while waiting for a process.
 //!
 //! 1. `Endpoint::state`
-//! 2. `Ports::shared`, then `Port::bound`; or `Connection::lifecycle`
+//! 2. `Ports::shared`, then `Port::bound`; or `Stream::lifecycle`
 //! 3. rdma_cm's handler mutex; or a socket's lock, then `mmap_lock`
 //! 4. `Port::listeners`, then `Listener::state`
-//! 5. `Connection::engine`
+//! 5. `Stream::engine`
 //! 6. The rest, none of which nest
 
 mod abstractions;
-mod address;
-mod cm_id;
-mod connection;
-mod control;
-mod direction;
+mod common;
 mod endpoint;
-mod failure;
-mod identity;
-mod ioctl;
-mod listener;
-mod options;
-mod port;
+mod front;
+mod link;
 #[expect(
     dead_code,
     unreachable_pub,
     reason = "the library and the host tests compile these files too"
 )]
 mod protocol;
-mod quota;
-mod reachability;
-mod registry;
-mod tokens;
-mod uapi;
-mod window;
+mod stream;
 
-use abstractions::{misc, module::Global, work::WorkQueue};
+use abstractions::os::{misc, module::Global, work::WorkQueue};
+use common::{quota, registry};
+use endpoint::{port, reachability};
+use front::{control, tokens};
 use kernel::prelude::*;
 
 module! {

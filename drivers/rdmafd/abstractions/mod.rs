@@ -3,23 +3,8 @@
 //! Safe wrappers for what the `kernel` crate lacks. All of the module's `unsafe` is here, and the
 //! raw bindings are private to it.
 
-pub(crate) mod address;
-pub(crate) mod cm;
-pub(crate) mod device;
-pub(crate) mod dma;
-pub(crate) mod inode;
-pub(crate) mod iov;
-pub(crate) mod loan;
-pub(crate) mod mapping;
-pub(crate) mod misc;
-pub(crate) mod module;
-pub(crate) mod pages;
-pub(crate) mod socket;
-pub(crate) mod stream_file;
-pub(crate) mod task;
-pub(crate) mod verbs;
-pub(crate) mod wait;
-pub(crate) mod work;
+pub(crate) mod os;
+pub(crate) mod rdma;
 
 #[allow(
     clippy::all,

@@ -4,16 +4,15 @@
 
 use super::{sockopts::Settings, Endpoint, Role};
 use crate::{
-    abstractions::{
+    abstractions::os::{
         socket::Socket,
-        stream_file::{self, Stream},
+        stream_file::{self, Operations},
         wait::{events, on_queues},
     },
-    connection::{Connection, Patience},
-    driver,
-    ioctl::{self, check, Argument},
-    listener::Listener,
-    uapi,
+    common::{check, registry::registry, uapi},
+    endpoint::listener::Listener,
+    front::ioctl::{self, Argument},
+    stream::{Stream, WaitPolicy},
 };
 use core::mem::replace;
 use kernel::{
@@ -62,16 +61,16 @@ impl Endpoint {
             let state = self.lock();
             (state.socket.clone(), state.options.receive_timeout)
         };
-        let patience = Patience::new(false);
+        let policy = WaitPolicy::new(false);
         let queues = [
             Some(self.pollers().head()),
             socket.as_ref().map(Socket::waiters),
         ];
         let result = on_queues(queues, true, timeout, |sleeper| loop {
             match self.try_accept(request) {
-                Err(error) if error == EAGAIN => sleeper
-                    .sleep()
-                    .map_err(|why| patience.error(why, timeout))?,
+                Err(error) if error == EAGAIN => {
+                    sleeper.sleep().map_err(|why| policy.error(why, timeout))?
+                }
                 result => return result,
             }
         });
@@ -119,7 +118,7 @@ impl Endpoint {
             uapi::RDMAFD_TRANSPORT_TCP,
             self.identity.present(socket.accepted_peer()?),
         )?;
-        driver().registry.count(|totals| totals.fallbacks += 1);
+        registry().count(|totals| totals.fallbacks += 1);
         Ok(socket.into_file())
     }
 
@@ -136,7 +135,7 @@ impl Endpoint {
         file
     }
 
-    fn open_accepted(&self, connection: &Arc<Connection>, request: &Request) -> Result<ARef<File>> {
+    fn open_accepted(&self, connection: &Arc<Stream>, request: &Request) -> Result<ARef<File>> {
         let identity = connection.identity();
         request.answer(
             uapi::RDMAFD_TRANSPORT_RDMA,
@@ -152,7 +151,7 @@ impl Endpoint {
             settings,
             Some(connection.clone()),
         )?;
-        let file = stream_file::create(endpoint, identity.id, request.nonblocking())?;
+        let file = stream_file::create(endpoint, identity.id(), request.nonblocking())?;
         connection.accepted();
         Ok(file)
     }

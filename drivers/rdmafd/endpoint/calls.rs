@@ -4,19 +4,17 @@
 
 use super::{Carrier, Endpoint, Role};
 use crate::{
-    abstractions::{
+    abstractions::os::{
         iov::UserBuffers,
         socket::message,
         stream_file::{ioctls, is_nonblocking},
         task::{FileTable, User},
     },
-    address,
-    connection::Patience,
+    common::{address, check, options::micros, uapi},
     driver,
-    ioctl::{self, check, dispatch, user_pointer, Argument},
-    options::micros,
+    front::ioctl::{self, dispatch, user_pointer, Argument},
     protocol::subnet::Subnet,
-    uapi,
+    stream::WaitPolicy,
 };
 use core::time::Duration;
 use kernel::{
@@ -27,9 +25,9 @@ use kernel::{
 
 const MAX_SUBNETS: u32 = 256;
 
-fn wait_patience(file: &File, flags: u32, waited: u64) -> Result<Patience> {
+fn wait_policy(file: &File, flags: u32, waited: u64) -> Result<WaitPolicy> {
     check(flags & !(uapi::RDMAFD_WAIT_DONTWAIT | uapi::RDMAFD_WAIT_PARTIAL) == 0)?;
-    Ok(Patience::resumed(
+    Ok(WaitPolicy::resumed(
         flags & uapi::RDMAFD_WAIT_DONTWAIT != 0 || is_nonblocking(file),
         flags & uapi::RDMAFD_WAIT_PARTIAL != 0,
         Duration::from_micros(waited),
@@ -122,8 +120,8 @@ impl Endpoint {
             RDMAFD_IOC_WAIT_SENT => {
                 let request: uapi::rdmafd_wait_sent = argument.read()?;
                 check(request.reserved == 0)?;
-                let patience = wait_patience(file, request.flags, 0)?;
-                self.open_connection()?.wait_sent(request.end, patience)
+                let policy = wait_policy(file, request.flags, 0)?;
+                self.open_connection()?.wait_sent(request.end, policy)
             },
             RDMAFD_IOC_SOCKET => {
                 check(argument.value()? == 0)?;
@@ -166,14 +164,14 @@ impl Endpoint {
 
     fn wait(&self, file: &File, argument: Argument) -> Result<isize> {
         let mut request: uapi::rdmafd_wait = argument.read()?;
-        let patience = wait_patience(file, request.flags, request.waited)?;
+        let policy = wait_policy(file, request.flags, request.waited)?;
         check(request.direction == uapi::RDMAFD_SEND || request.bytes == 0)?;
         let result = match self.open_connection() {
-            Ok(connection) => connection.wait_on_lane(&request, patience)?,
+            Ok(connection) => connection.wait_on_lane(&request, policy)?,
             Err(_) => uapi::RDMAFD_WAIT_REVOKED,
         };
         // The clock is coarse, so most waits have nothing to report.
-        let waited = micros(patience.waited());
+        let waited = micros(policy.waited());
         if waited > request.waited {
             request.waited = waited;
             argument.write(&request)?;
@@ -194,11 +192,11 @@ impl Endpoint {
         let flags = request.msg_flags | if nonblocking { message::DONTWAIT } else { 0 };
         let partial = request.flags & uapi::RDMAFD_IO_PARTIAL != 0;
         let waited = Duration::from_micros(request.waited);
-        let patience = Patience::resumed(flags & message::DONTWAIT != 0, partial, waited);
+        let policy = WaitPolicy::resumed(flags & message::DONTWAIT != 0, partial, waited);
         let count = if send {
-            buffers.source(|from| self.send(from, flags, patience))
+            buffers.source(|from| self.send(from, flags, policy))
         } else {
-            buffers.dest(|to| self.receive(to, flags, uapi::RDMAFD_CAUSE_READ, patience))
+            buffers.dest(|to| self.receive(to, flags, uapi::RDMAFD_CAUSE_READ, policy))
         };
         Ok(count? as isize)
     }
@@ -217,7 +215,7 @@ impl Endpoint {
             uid => User::from_uid(uid).ok_or(EINVAL)?,
         };
         let (tokens, lifetime) = (&driver().tokens, Duration::from_micros(request.lifetime));
-        request.token = tokens.export(file, self.identity.id, importer, lifetime)?;
+        request.token = tokens.export(file, self.identity.id(), importer, lifetime)?;
         self.migrate(uapi::RDMAFD_CAUSE_EXPORT);
         argument.write(&request).inspect_err(|_| {
             let _ = tokens.revoke(&request.token);
@@ -257,10 +255,8 @@ impl Endpoint {
         check(request.msg_flags & !(message::DONTWAIT | message::NOSIGNAL) == 0)?;
         // Find a bad pointer now, while no byte has been taken.
         argument.write(&request)?;
-        let patience = Patience::new(nonblocking || request.msg_flags & message::DONTWAIT != 0);
-        let taken = self
-            .open_connection()?
-            .send_buffer(&mut request, patience)?;
+        let policy = WaitPolicy::new(nonblocking || request.msg_flags & message::DONTWAIT != 0);
+        let taken = self.open_connection()?.send_buffer(&mut request, policy)?;
         argument.write(&request)?;
         Ok(taken as isize)
     }

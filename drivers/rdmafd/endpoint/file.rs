@@ -4,15 +4,14 @@
 
 use super::{Carrier, Endpoint, Role};
 use crate::{
-    abstractions::{
+    abstractions::os::{
         socket::message,
-        stream_file::{Io, Splice, Stream},
+        stream_file::{Io, Operations, Splice},
         task::{self, FileTable},
         wait::{events, PollTable, WaitQueue},
     },
-    connection::{Patience, Phase},
-    direction::Direction,
-    uapi,
+    common::{direction::Direction, uapi},
+    stream::{Phase, WaitPolicy},
 };
 use kernel::{
     fs::File,
@@ -40,10 +39,10 @@ impl Endpoint {
         &self,
         from: &mut IovIterSource<'_>,
         flags: u32,
-        patience: Patience,
+        policy: WaitPolicy,
     ) -> Result<usize> {
-        match self.settled_carrier(Direction::Send, patience)? {
-            Carrier::Rdma(connection) => connection.send(from, flags, patience),
+        match self.settled_carrier(Direction::Send, policy)? {
+            Carrier::Rdma(connection) => connection.send(from, flags, policy),
             Carrier::Tcp(socket) => socket.send(from, flags),
             Carrier::None => broken_pipe(flags),
         }
@@ -54,10 +53,10 @@ impl Endpoint {
         to: &mut IovIterDest<'_>,
         flags: u32,
         cause: u32,
-        patience: Patience,
+        policy: WaitPolicy,
     ) -> Result<usize> {
-        match self.settled_carrier(Direction::Receive, patience)? {
-            Carrier::Rdma(connection) => connection.receive(to, flags, cause, patience),
+        match self.settled_carrier(Direction::Receive, policy)? {
+            Carrier::Rdma(connection) => connection.receive(to, flags, cause, policy),
             Carrier::Tcp(socket) => socket.receive(to, flags),
             Carrier::None => Err(ENOTCONN),
         }
@@ -94,9 +93,9 @@ impl Endpoint {
     }
 }
 
-impl Stream for Endpoint {
+impl Operations for Endpoint {
     fn pollers(&self) -> &WaitQueue {
-        &self.identity.pollers
+        self.identity.pollers()
     }
 
     fn poll(&self, table: &PollTable<'_>) -> u32 {
@@ -112,17 +111,22 @@ impl Stream for Endpoint {
         } else {
             uapi::RDMAFD_CAUSE_READ
         };
-        self.receive(to, message_flags(io), cause, Patience::new(io.nonblocking))
+        self.receive(
+            to,
+            message_flags(io),
+            cause,
+            WaitPolicy::new(io.nonblocking),
+        )
     }
 
     fn write(&self, from: &mut IovIterSource<'_>, io: Io) -> Result<usize> {
-        self.send(from, message_flags(io), Patience::new(io.nonblocking))
+        self.send(from, message_flags(io), WaitPolicy::new(io.nonblocking))
     }
 
     fn splice_write(&self, splice: &mut Splice<'_>) -> Result<usize> {
-        let patience = Patience::new(splice.is_nonblocking());
-        match self.settled_carrier(Direction::Send, patience)? {
-            Carrier::Rdma(connection) => connection.splice(splice, patience),
+        let policy = WaitPolicy::new(splice.is_nonblocking());
+        match self.settled_carrier(Direction::Send, policy)? {
+            Carrier::Rdma(connection) => connection.splice(splice, policy),
             Carrier::Tcp(socket) => splice.forward(&socket),
             Carrier::None => broken_pipe(0),
         }

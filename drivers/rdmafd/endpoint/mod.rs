@@ -4,23 +4,27 @@
 
 mod accept;
 mod calls;
+mod fallback;
 mod file;
+mod listener;
+pub(crate) mod port;
+pub(crate) mod reachability;
 mod setup;
 mod sockopts;
 mod status;
 
 use crate::{
-    abstractions::{address::AF_INET, socket::Socket, stream_file},
-    connection::{Connection, Patience, Phase},
-    direction::Direction,
-    driver,
-    failure::Failure,
-    identity::Identity,
-    listener::Listener,
-    options::Options,
-    port::Binding,
+    abstractions::os::{address::AF_INET, socket::Socket, stream_file},
+    common::{
+        direction::Direction,
+        failure::Failure,
+        identity::Identity,
+        options::Options,
+        registry::{registry, Key, Reservation},
+    },
+    endpoint::{listener::Listener, port::Binding},
     protocol::subnet::Subnet,
-    registry::{Key, Reservation},
+    stream::{Phase, Stream, WaitPolicy},
 };
 use core::{
     mem::replace,
@@ -74,12 +78,12 @@ pub(crate) struct Endpoint {
     state: Mutex<State>,
     /// Changed under `state`, but apart from it, so that I/O and `mmap` need not take that.
     #[pin]
-    connection: SpinLock<Option<Arc<Connection>>>,
+    connection: SpinLock<Option<Arc<Stream>>>,
 }
 
 /// What carries an endpoint's bytes.
 enum Carrier {
-    Rdma(Arc<Connection>),
+    Rdma(Arc<Stream>),
     /// An adopted socket. One that is not connected gives the right errors.
     Tcp(Socket),
     None,
@@ -93,7 +97,7 @@ impl Endpoint {
         nonblocking: bool,
     ) -> Result<ARef<File>> {
         let room = Reservation::new()?;
-        let options = Options::new(identity.adopted);
+        let options = Options::new(identity.adopted());
         let this = Self::new(
             identity,
             Role::Idle,
@@ -102,10 +106,8 @@ impl Endpoint {
             Settings::default(),
             None,
         )?;
-        let file = stream_file::create(this.clone(), this.identity.id, nonblocking)?;
-        let key = driver()
-            .registry
-            .insert(room, this.identity.owner.net.id(), this.clone());
+        let file = stream_file::create(this.clone(), this.identity.id(), nonblocking)?;
+        let key = registry().insert(room, this.identity.owner().net().id(), this.clone());
         this.state.lock().key = Some(key);
         Ok(file)
     }
@@ -116,7 +118,7 @@ impl Endpoint {
         options: Options,
         socket: Option<Socket>,
         settings: Settings,
-        connection: Option<Arc<Connection>>,
+        connection: Option<Arc<Stream>>,
     ) -> Result<Arc<Self>> {
         let endpoint = pin_init!(Self {
             identity,
@@ -135,14 +137,14 @@ impl Endpoint {
         Arc::pin_init(endpoint, GFP_KERNEL_ACCOUNT)
     }
 
-    fn connection(&self) -> Option<Arc<Connection>> {
+    fn connection(&self) -> Option<Arc<Stream>> {
         self.connection.lock().clone()
     }
 
     /// Locks the state, and brings it up to date if TCP has taken over from the connection.
     fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
-        if let Some(Phase::Tcp(why)) = self.connection().map(|connection| connection.phase()) {
+        if let Some(Phase::Replaced(why)) = self.connection().map(|connection| connection.phase()) {
             self.change_role(&mut state, Role::Tcp(why));
         }
         state
@@ -165,7 +167,7 @@ impl Endpoint {
     /// What carries its bytes now. An RDMA connection may still be connecting.
     fn carrier(&self) -> Carrier {
         match self.connection() {
-            Some(connection) if !matches!(connection.phase(), Phase::Tcp(_)) => {
+            Some(connection) if !matches!(connection.phase(), Phase::Replaced(_)) => {
                 Carrier::Rdma(connection)
             }
             _ => {
@@ -177,13 +179,13 @@ impl Endpoint {
     }
 
     /// As [`Self::carrier`], once a handshake that is under way has ended.
-    fn settled_carrier(&self, direction: Direction, patience: Patience) -> Result<Carrier> {
+    fn settled_carrier(&self, direction: Direction, policy: WaitPolicy) -> Result<Carrier> {
         loop {
             match self.carrier() {
                 Carrier::Rdma(connection)
-                    if matches!(connection.phase(), Phase::Connecting | Phase::Tcp(_)) =>
+                    if matches!(connection.phase(), Phase::Connecting | Phase::Replaced(_)) =>
                 {
-                    connection.wait_for_handshake(direction, patience)?;
+                    connection.wait_for_handshake(direction, policy)?;
                 }
                 carrier => return Ok(carrier),
             }
@@ -191,7 +193,7 @@ impl Endpoint {
     }
 
     /// The connection, for calls that only an open RDMA one has.
-    fn open_connection(&self) -> Result<Arc<Connection>> {
+    fn open_connection(&self) -> Result<Arc<Stream>> {
         match self.connection() {
             Some(connection) if matches!(connection.phase(), Phase::Open) => Ok(connection),
             _ if matches!(self.lock().role, Role::Tcp(_)) => Err(EOPNOTSUPP),
@@ -200,7 +202,7 @@ impl Endpoint {
     }
 
     fn wildcard(&self) -> SocketAddr {
-        let any: IpAddr = match self.identity.family {
+        let any: IpAddr = match self.identity.family() {
             AF_INET => Ipv4Addr::UNSPECIFIED.into(),
             _ => Ipv6Addr::UNSPECIFIED.into(),
         };
@@ -229,7 +231,7 @@ impl Endpoint {
         self.change_role(&mut state, Role::Idle);
         state.socket = None;
         if let Some(key) = state.key.take() {
-            driver().registry.remove(key, &FromZeros::new_zeroed());
+            registry().remove(key, &FromZeros::new_zeroed());
         }
     }
 }

@@ -4,17 +4,21 @@
 
 use super::{Carrier, Endpoint, Role, State};
 use crate::{
-    abstractions::{address, socket::Socket},
-    address::canonical,
-    connection::{Connection, Patience, Phase},
-    direction::Direction,
-    driver,
-    failure::{errno, Failure},
-    ioctl::check,
-    listener::{Listener, Terms, MAX_BACKLOG},
-    port::Binding,
+    abstractions::os::{address, socket::Socket},
+    common::{
+        address::canonical,
+        check,
+        direction::Direction,
+        failure::{errno, Failure},
+        registry::registry,
+        uapi,
+    },
+    endpoint::{
+        listener::{Listener, Terms, MAX_BACKLOG},
+        port::Binding,
+    },
     protocol::subnet::Subnet,
-    uapi,
+    stream::{Phase, Stream, WaitPolicy},
 };
 use core::{mem::replace, net::SocketAddr};
 use kernel::{prelude::*, sync::Arc};
@@ -26,17 +30,14 @@ const SHUT_RDWR: u32 = 2;
 
 /// Who takes a call to connect from here.
 enum Attempt {
-    Rdma {
-        connection: Arc<Connection>,
-        new: bool,
-    },
+    Rdma { connection: Arc<Stream>, new: bool },
     Tcp(Socket),
 }
 
 impl Endpoint {
     /// Checks that an address is of this endpoint's family, and makes it canonical.
     fn admit(&self, state: &State, address: SocketAddr, if_v6only: Error) -> Result<SocketAddr> {
-        if address::family(&address) != self.identity.family {
+        if address::family(&address) != self.identity.family() {
             return Err(EAFNOSUPPORT);
         }
         let v6only = state
@@ -54,9 +55,9 @@ impl Endpoint {
         let mut state = self.lock();
         let address = self.admit(&state, address, EINVAL)?;
         check(
-            matches!(state.role, Role::Idle) && state.source.is_none() && !self.identity.adopted,
+            matches!(state.role, Role::Idle) && state.source.is_none() && !self.identity.adopted(),
         )?;
-        let binding = Binding::new(&self.identity.owner, address, &state.options)?;
+        let binding = Binding::new(self.identity.owner(), address, &state.options)?;
         state.source = Some(binding.address());
         state.role = Role::Bound(binding);
         Ok(())
@@ -94,7 +95,7 @@ impl Endpoint {
 
         let binding = match replace(&mut state.role, Role::Idle) {
             Role::Bound(binding) => Ok(binding),
-            _ if possible => Binding::new(&self.identity.owner, address, &state.options),
+            _ if possible => Binding::new(self.identity.owner(), address, &state.options),
             _ => Err(Failure::Disabled),
         };
         let binding = binding.and_then(|mut binding| {
@@ -130,13 +131,7 @@ impl Endpoint {
         self.change_role(state, Role::Idle);
 
         let started = if possible {
-            Connection::initiate(
-                self.identity.clone(),
-                &options,
-                source,
-                peer,
-                fallback.clone(),
-            )
+            super::fallback::connect(&self.identity, &options, source, peer, fallback.clone())
         } else {
             Err(Failure::Disabled)
         };
@@ -150,7 +145,7 @@ impl Endpoint {
                 })
             }
             (Err(why), Some(socket)) => {
-                driver().registry.count(|totals| totals.fallbacks += 1);
+                registry().count(|totals| totals.fallbacks += 1);
                 state.role = Role::Tcp(why);
                 Ok(Attempt::Tcp(socket))
             }
@@ -186,7 +181,7 @@ impl Endpoint {
         if new && nonblocking {
             return Err(unfinished);
         }
-        let waited = connection.wait_for_handshake(Direction::Send, Patience::new(nonblocking));
+        let waited = connection.wait_for_handshake(Direction::Send, WaitPolicy::new(nonblocking));
         waited.map_err(|error| if error == EAGAIN { unfinished } else { error })?;
 
         let mut state = self.lock();
@@ -194,7 +189,7 @@ impl Endpoint {
             .connection()
             .is_some_and(|own| Arc::ptr_eq(&own, &connection));
         match (connection.phase(), &mut state.role) {
-            (Phase::Tcp(_), _) => {
+            (Phase::Replaced(_), _) => {
                 let socket = state.socket.clone().ok_or(EINVAL)?;
                 drop(state);
                 // The socket is connecting already, so this waits for that, or reports it.
@@ -221,7 +216,7 @@ impl Endpoint {
         let listening = matches!(state.role, Role::Listening { .. });
         if listening && how != SHUT_WR {
             self.change_role(&mut state, Role::Idle);
-            self.identity.pollers.wake_all();
+            self.identity.wake_all();
         }
         drop(state);
         let result = match self.carrier() {
@@ -235,7 +230,7 @@ impl Endpoint {
     pub(super) fn set_option(&self, name: u32, value: u64) -> Result {
         let mut state = self.lock();
         let mut options = state.options;
-        options.set(name, value, self.identity.adopted)?;
+        options.set(name, value, self.identity.adopted())?;
         if name == uapi::RDMAFD_OPT_V6ONLY {
             check(matches!(state.role, Role::Idle) && state.source.is_none())?;
         }

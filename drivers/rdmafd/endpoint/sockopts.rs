@@ -8,9 +8,9 @@
 
 use super::Endpoint;
 use crate::{
-    abstractions::socket::{Socket, INHERITED_OPTIONS},
-    ioctl::user_pointer,
-    uapi,
+    abstractions::os::socket::{Socket, INHERITED_OPTIONS},
+    common::uapi,
+    front::ioctl::user_pointer,
 };
 use kernel::{prelude::*, uaccess::UserSlice};
 
@@ -36,14 +36,14 @@ impl Settings {
 
 impl Endpoint {
     pub(super) fn socket(&self) -> Result<Socket> {
-        if !self.identity.adopted {
+        if !self.identity.adopted() {
             return Err(ENOTSOCK);
         }
         let mut state = self.lock();
         if let Some(socket) = &state.socket {
             return Ok(socket.clone());
         }
-        let socket = Socket::new(&self.identity.owner.net, self.identity.family)?;
+        let socket = Socket::new(self.identity.owner().net(), self.identity.family())?;
         for setting in &state.settings.0 {
             // The listener took it. If this caller may not set it, the default will do.
             let _ = socket.inherit_option(setting.option, &setting.value[..setting.length]);

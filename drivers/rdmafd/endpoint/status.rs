@@ -4,9 +4,11 @@
 
 use super::{Carrier, Endpoint, Role};
 use crate::{
-    abstractions::socket::Socket,
-    registry::Listed,
-    uapi::{self, rdmafd_status},
+    abstractions::os::socket::Socket,
+    common::{
+        registry::Listed,
+        uapi::{self, rdmafd_status},
+    },
 };
 use core::net::SocketAddr;
 use kernel::{prelude::*, seq_file::SeqFile, seq_print};

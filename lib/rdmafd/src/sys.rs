@@ -86,6 +86,9 @@ pub const RDMAFD_OPT_BUSY_POLL: rdmafd_option_name = 13;
 pub const RDMAFD_OPT_FALLBACK_TIMEOUT: rdmafd_option_name = 14;
 pub const RDMAFD_OPT_TRANSPORTS: rdmafd_option_name = 15;
 pub const RDMAFD_OPT_ERROR: rdmafd_option_name = 16;
+pub const RDMAFD_OPT_CLOSE_WAIT: rdmafd_option_name = 17;
+pub const RDMAFD_OPT_PEEK_OFFSET: rdmafd_option_name = 18;
+pub const RDMAFD_OPT_DEFER_ACCEPT: rdmafd_option_name = 19;
 pub type rdmafd_option_name = ::core::ffi::c_uint;
 #[repr(C)]
 #[repr(align(8))]

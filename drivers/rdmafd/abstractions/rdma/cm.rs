@@ -1,0 +1,333 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA connection manager.
+//!
+//! A handler runs under its id's handler mutex, which dropping the id, [`Id::connect`] and
+//! [`Id::accept`] take as well. So a handler must do none of those, nor wait for a lock that is
+//! held around them.
+
+use super::{c, device::Device};
+use crate::abstractions::os::{address::RawAddress, task::Net};
+use core::{
+    net::{IpAddr, SocketAddr},
+    ptr::{self, NonNull},
+    slice,
+    time::Duration,
+};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::{Arc, ArcBorrow},
+};
+
+/// How long resolving a route may take.
+const ROUTE_TIMEOUT_MS: c_ulong = 5000;
+
+/// What happened to an id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum EventKind {
+    /// The address and the route are known.
+    Resolved,
+    Established,
+    /// The neighbour was not found in time. [`Id::resolve`] may be called again.
+    NoNeighbour,
+    /// The address or the route could not be resolved.
+    NoRoute,
+    /// The handshake broke down.
+    ConnectError,
+    /// The peer does not answer, or its link-layer address has changed.
+    Unreachable,
+    Rejected,
+    Disconnected,
+    /// The device is going away, and waits for the id to be dropped.
+    DeviceRemoval,
+    /// The address has moved to another device, as in a bond's failover.
+    AddressChange,
+}
+
+/// An event, with the kernel's own numbers for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Event {
+    pub(crate) kind: EventKind,
+    pub(crate) code: u32,
+    pub(crate) status: i32,
+}
+
+/// Receives an id's events, in process context.
+pub(crate) trait Handler: Send + Sync + Sized + 'static {
+    /// `data` is the peer's private data, with a reply or a rejection.
+    fn event(this: ArcBorrow<'_, Self>, event: Event, data: &[u8]);
+
+    /// A peer asks a listening id for a connection.
+    fn request(_this: ArcBorrow<'_, Self>, _request: &mut Request<'_>) {}
+}
+
+/// An rdma_cm id in the TCP port space.
+///
+/// # Invariants
+///
+/// It owns the id, whose context points into `_handler`.
+pub(crate) struct Id {
+    raw: NonNull<c::rdma_cm_id>,
+    _handler: Arc<dyn Send + Sync>,
+}
+
+// SAFETY: An id has its own locks, and may be used and destroyed from any thread.
+unsafe impl Send for Id {}
+// SAFETY: As above.
+unsafe impl Sync for Id {}
+
+/// # Safety
+///
+/// To be called by rdma_cm only, for an id whose context is an `Arc<H>` that is alive.
+unsafe extern "C" fn handle<H: Handler>(
+    id: *mut c::rdma_cm_id,
+    raw: *mut c::rdma_cm_event,
+) -> c_int {
+    // SAFETY: The id and the event are valid for this call. A request's new id has its listener's
+    // context, and rdma_cm holds the listener's handler mutex too, which keeps that alive.
+    let (handler, event) = unsafe { (ArcBorrow::<H>::from_raw((*id).context.cast()), &*raw) };
+    // SAFETY: Events of a connected port space use `conn`, and it is zero where they have no data.
+    let data = unsafe {
+        let conn = &event.param.conn;
+        match conn.private_data.cast::<u8>() {
+            data if data.is_null() => &[][..],
+            data => slice::from_raw_parts(data, conn.private_data_len.into()),
+        }
+    };
+    let kind = match event.event {
+        c::RDMA_CM_EVENT_CONNECT_REQUEST => {
+            let mut request = Request {
+                id: NonNull::new(id),
+                data,
+            };
+            H::request(handler, &mut request);
+            // An error tells rdma_cm to destroy an id that nobody took.
+            return request.id.map_or(0, |_| ECONNREFUSED.to_errno());
+        }
+        c::RDMA_CM_EVENT_ADDR_RESOLVED => {
+            // SAFETY: The id is valid, and a handler may take this next step.
+            match unsafe { c::rdma_resolve_route(id, ROUTE_TIMEOUT_MS) } {
+                0 => return 0,
+                _ => EventKind::NoRoute,
+            }
+        }
+        c::RDMA_CM_EVENT_ROUTE_RESOLVED => EventKind::Resolved,
+        c::RDMA_CM_EVENT_ESTABLISHED => EventKind::Established,
+        c::RDMA_CM_EVENT_ADDR_ERROR if event.status == ETIMEDOUT.to_errno() => {
+            EventKind::NoNeighbour
+        }
+        c::RDMA_CM_EVENT_ADDR_ERROR | c::RDMA_CM_EVENT_ROUTE_ERROR => EventKind::NoRoute,
+        c::RDMA_CM_EVENT_CONNECT_ERROR => EventKind::ConnectError,
+        c::RDMA_CM_EVENT_UNREACHABLE => EventKind::Unreachable,
+        c::RDMA_CM_EVENT_REJECTED => EventKind::Rejected,
+        c::RDMA_CM_EVENT_DISCONNECTED => EventKind::Disconnected,
+        c::RDMA_CM_EVENT_DEVICE_REMOVAL => EventKind::DeviceRemoval,
+        c::RDMA_CM_EVENT_ADDR_CHANGE => EventKind::AddressChange,
+        _ => return 0,
+    };
+    let (code, status) = (event.event, event.status);
+    H::event(handler, Event { kind, code, status }, data);
+    0
+}
+
+impl Id {
+    pub(crate) fn new<H: Handler>(net: &Net, handler: Arc<H>) -> Result<Self> {
+        // SAFETY: The namespace is alive, and the id takes its own reference. The context stays
+        // alive until the id has been destroyed, after which no handler runs.
+        let raw = from_err_ptr(unsafe {
+            c::__rdma_create_kernel_id(
+                net.as_raw(),
+                Some(handle::<H>),
+                Arc::as_ptr(&handler).cast_mut().cast(),
+                c::RDMA_PS_TCP,
+                c::IB_QPT_RC,
+                c"rdmafd".as_char_ptr(),
+            )
+        })?;
+        Ok(Self {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            _handler: handler,
+        })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut c::rdma_cm_id {
+        self.raw.as_ptr()
+    }
+
+    /// Keeps the id off iWARP devices, which would use the real TCP port. Before `bind`.
+    pub(crate) fn exclude_iwarp(&self) -> Result {
+        // SAFETY: The id is alive.
+        to_result(unsafe { c::rdma_restrict_node_type(self.as_raw(), c::RDMA_NODE_IB_CA as u8) })
+    }
+
+    /// Says whether an IPv6 wildcard leaves IPv4 alone. Before `bind`.
+    pub(crate) fn set_v6only(&self, only: bool) -> Result {
+        // SAFETY: The id is alive.
+        to_result(unsafe { c::rdma_set_afonly(self.as_raw(), only.into()) })
+    }
+
+    /// Sets the type of service. Before `resolve` or `listen`.
+    pub(crate) fn set_traffic_class(&self, class: u8) {
+        // SAFETY: The id is alive.
+        unsafe { c::rdma_set_service_type(self.as_raw(), class.into()) };
+    }
+
+    /// Waits 4.096 µs times two to the `exponent` before sending a packet again.
+    pub(crate) fn set_ack_timeout(&self, exponent: u8) -> Result {
+        // SAFETY: The id is alive.
+        to_result(unsafe { c::rdma_set_ack_timeout(self.as_raw(), exponent) })
+    }
+
+    /// Binds, and returns the address with its port filled in.
+    pub(crate) fn bind(&mut self, address: SocketAddr) -> Result<SocketAddr> {
+        let mut raw = RawAddress::from(address);
+        // SAFETY: The id is alive, and the address is of its family's length.
+        to_result(unsafe { c::rdma_bind_addr(self.as_raw(), raw.as_ptr()) })?;
+        // SAFETY: The id is alive, and `&mut self` keeps anything from changing its address.
+        unsafe { RawAddress::read(&raw const (*self.as_raw()).route.addr.src_addr) }.ok_or(EINVAL)
+    }
+
+    /// The device of an id that is bound to a local address, or that came with a request.
+    pub(crate) fn device(&mut self) -> Result<Arc<Device>> {
+        // SAFETY: The id keeps its device alive, and `&mut self` keeps anything from changing it.
+        unsafe { Device::get((*self.as_raw()).device, (*self.as_raw()).port_num) }
+    }
+
+    pub(crate) fn listen(&self, backlog: u32) -> Result {
+        // SAFETY: The id is alive.
+        to_result(unsafe { c::rdma_listen(self.as_raw(), backlog.try_into()?) })
+    }
+
+    /// Starts resolving the peer's address, and then the route to it, from the bound one.
+    pub(crate) fn resolve(&self, peer: SocketAddr, timeout: Duration) -> Result {
+        let mut peer = RawAddress::from(peer);
+        let millis = timeout.as_millis().try_into()?;
+        // SAFETY: The id is alive, and the address is of its family's length.
+        to_result(unsafe {
+            c::rdma_resolve_addr(self.as_raw(), ptr::null_mut(), peer.as_ptr(), millis)
+        })
+    }
+
+    fn parameters(data: &[u8]) -> Result<c::rdma_conn_param> {
+        Ok(c::rdma_conn_param {
+            private_data: data.as_ptr().cast(),
+            private_data_len: data.len().try_into()?,
+            responder_resources: 0,
+            initiator_depth: 0,
+            flow_control: 0,
+            // 7 would mean for ever: always for the second, and on rxe for the first too.
+            retry_count: 6,
+            rnr_retry_count: 6,
+            srq: 0,
+            qp_num: 0,
+            qkey: 0,
+        })
+    }
+
+    /// Sends the request. The id must have a queue pair.
+    pub(crate) fn connect(&self, data: &[u8]) -> Result {
+        // SAFETY: The id is alive, and the data outlives the call, which copies it.
+        to_result(unsafe { c::rdma_connect(self.as_raw(), &mut Self::parameters(data)?) })
+    }
+
+    /// Answers the request. The id must have a queue pair, which can send from here on.
+    pub(crate) fn accept(&self, data: &[u8]) -> Result {
+        let mut parameters = Self::parameters(data)?;
+        // SAFETY: As in `connect`; `rdma_accept` needs the handler mutex held.
+        to_result(unsafe {
+            c::rdma_lock_handler(self.as_raw());
+            let status = c::rdma_accept(self.as_raw(), &mut parameters);
+            c::rdma_unlock_handler(self.as_raw());
+            status
+        })
+    }
+
+    /// Refuses the request that this id came with.
+    pub(crate) fn reject(&self, data: &[u8]) {
+        // SAFETY: The id is alive.
+        unsafe { reject(self.as_raw(), data) };
+    }
+
+    /// Tells the peer that the connection is over, if there is one, and stops the queue pair.
+    pub(crate) fn disconnect(&self) {
+        // SAFETY: The id is alive. An id that is not connected only makes the call fail.
+        unsafe { c::rdma_disconnect(self.as_raw()) };
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the id is ours. A queue pair keeps its id alive, so it has none.
+        unsafe { c::rdma_destroy_id(self.as_raw()) };
+    }
+}
+
+/// # Safety
+///
+/// `id` must be alive.
+unsafe fn reject(id: *mut c::rdma_cm_id, data: &[u8]) {
+    let (length, reason) = (data.len() as u8, c::IB_CM_REJ_CONSUMER_DEFINED as u8);
+    // SAFETY: The data is valid for `length`, and is copied. Failure leaves the peer to time out.
+    unsafe { c::rdma_reject(id, data.as_ptr().cast(), length, reason) };
+}
+
+/// A request for a connection. Unless it is taken, its id is destroyed when the handler returns.
+///
+/// # Invariants
+///
+/// `id`, until it is taken, is a new id whose handler mutex is held.
+pub(crate) struct Request<'a> {
+    id: Option<NonNull<c::rdma_cm_id>>,
+    data: &'a [u8],
+}
+
+impl Request<'_> {
+    /// The peer's private data.
+    pub(crate) fn data(&self) -> &[u8] {
+        self.data
+    }
+
+    /// The local address and the peer's.
+    ///
+    /// The peer writes these itself. On RoCE its claim can be checked against the address that the
+    /// queue pair will really talk to, and a false one gives `None`.
+    pub(crate) fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        // SAFETY: By the invariant, the id is alive and nothing changes it. A request that came
+        // over RoCE has a device and a path record.
+        unsafe {
+            let id = self.id?.as_ptr();
+            let local = RawAddress::read(&raw const (*id).route.addr.src_addr)?;
+            let peer = RawAddress::read(&raw const (*id).route.addr.dst_addr)?;
+            if c::rdmafd_protocol_roce((*id).device, (*id).port_num) {
+                let real = IpAddr::from((*(*id).route.path_rec).dgid.raw);
+                if real.to_canonical() != peer.ip().to_canonical() {
+                    return None;
+                }
+            }
+            Some((local, peer))
+        }
+    }
+
+    /// Refuses, giving the peer `data`.
+    pub(crate) fn reject(&mut self, data: &[u8]) {
+        if let Some(id) = self.id {
+            // SAFETY: By the invariant, the id is alive.
+            unsafe { reject(id.as_ptr(), data) };
+        }
+    }
+
+    /// Takes the id, whose events go to `handler` from now on. Hand it to another thread.
+    pub(crate) fn take<H: Handler>(&mut self, handler: Arc<H>) -> Option<Id> {
+        let raw = self.id.take()?;
+        // SAFETY: The handler mutex is held, so no handler reads these fields now.
+        unsafe {
+            (*raw.as_ptr()).context = Arc::as_ptr(&handler).cast_mut().cast();
+            (*raw.as_ptr()).event_handler = Some(handle::<H>);
+        }
+        Some(Id {
+            raw,
+            _handler: handler,
+        })
+    }
+}

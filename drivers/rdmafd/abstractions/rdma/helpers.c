@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/cgroup_rdma.h>
+#include <rdma/ib_cm.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+void rdmafd_sg_set(struct scatterlist *sg, struct page *page, u64 dma_address)
+{
+	sg_set_page(sg, page, PAGE_SIZE, 0);
+	sg_dma_address(sg) = dma_address;
+	sg_dma_len(sg) = PAGE_SIZE;
+}
+
+bool rdmafd_ib_device_try_get(struct ib_device *device) { return ib_device_try_get(device); }
+void rdmafd_ib_dealloc_pd(struct ib_pd *pd) { ib_dealloc_pd(pd); }
+void rdmafd_ib_destroy_cq(struct ib_cq *cq) { ib_destroy_cq(cq); }
+int rdmafd_ib_dereg_mr(struct ib_mr *mr) { return ib_dereg_mr(mr); }
+void rdmafd_ib_update_fast_reg_key(struct ib_mr *mr, u8 key) { ib_update_fast_reg_key(mr, key); }
+
+bool rdmafd_protocol_iwarp(const struct ib_device *device, u32 port)
+{
+	return rdma_protocol_iwarp(device, port);
+}
+
+bool rdmafd_protocol_roce(const struct ib_device *device, u32 port)
+{
+	return rdma_protocol_roce(device, port);
+}
+
+int rdmafd_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+{
+	return ib_post_send(qp, wr, NULL);
+}
+
+int rdmafd_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
+{
+	return ib_post_recv(qp, wr, NULL);
+}
+
+int rdmafd_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
+{
+	return ib_poll_cq(cq, count, wc);
+}
+
+int rdmafd_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	return ib_req_notify_cq(cq, flags);
+}
+
+u64 rdmafd_ib_dma_map_page(struct ib_device *device, struct page *page, unsigned long offset,
+			   size_t size, enum dma_data_direction direction)
+{
+	return ib_dma_map_page(device, page, offset, size, direction);
+}
+
+int rdmafd_ib_dma_mapping_error(struct ib_device *device, u64 address)
+{
+	return ib_dma_mapping_error(device, address);
+}
+
+void rdmafd_ib_dma_unmap_page(struct ib_device *device, u64 address, size_t size,
+			      enum dma_data_direction direction)
+{
+	ib_dma_unmap_page(device, address, size, direction);
+}
+
+void rdmafd_ib_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t size,
+				enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_cpu(device, address, size, direction);
+}
+
+void rdmafd_ib_dma_sync_for_device(struct ib_device *device, u64 address, size_t size,
+				   enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_device(device, address, size, direction);
+}
+
+/* Without the controller these two do not exist, and nothing is charged. */
+int rdmafd_rdmacg_try_charge(struct rdma_cgroup **cgroup, struct ib_device *device)
+{
+#ifdef CONFIG_CGROUP_RDMA
+	return rdmacg_try_charge(cgroup, &device->cg_device, RDMACG_RESOURCE_HCA_OBJECT);
+#else
+	return 0;
+#endif
+}
+
+void rdmafd_rdmacg_uncharge(struct rdma_cgroup *cgroup, struct ib_device *device)
+{
+#ifdef CONFIG_CGROUP_RDMA
+	rdmacg_uncharge(cgroup, &device->cg_device, RDMACG_RESOURCE_HCA_OBJECT);
+#endif
+}

@@ -1,0 +1,11 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA connection manager, verbs and DMA.
+
+pub(crate) mod cm;
+pub(crate) mod device;
+pub(crate) mod dma;
+pub(crate) mod loan;
+pub(crate) mod verbs;
+
+use super::c;

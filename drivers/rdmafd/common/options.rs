@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An endpoint's options.
+
+use crate::{
+    common::{check, uapi},
+    protocol::wire::MIN_RING,
+};
+use core::time::Duration;
+use kernel::prelude::*;
+
+/// The largest ring of ours. rxe registers no more than this at once.
+pub(crate) const MAX_RING: u32 = 2 << 20;
+const DEFAULT_RING: u32 = 512 << 10;
+/// TCP gives up on a closed socket whose peer reads nothing after about six minutes.
+const DEFAULT_LINGER: Duration = Duration::from_secs(15 * 60);
+const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
+/// Longer times mean the same, and this one can be added to any clock.
+const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    pub(crate) send_ring: u32,
+    pub(crate) receive_ring: u32,
+    /// The program chose `receive_ring`, so all of it may fill before the first read.
+    pub(crate) receive_ring_chosen: bool,
+    pub(crate) send_timeout: Option<Duration>,
+    pub(crate) receive_timeout: Option<Duration>,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) keepalive: Option<Duration>,
+    pub(crate) peer_timeout: Option<Duration>,
+    pub(crate) linger: Duration,
+    pub(crate) traffic_class: Option<u8>,
+    pub(crate) v6only: Option<bool>,
+    pub(crate) reuse_port: bool,
+    pub(crate) receive_lowat: u32,
+    pub(crate) busy_poll: Duration,
+    pub(crate) fallback_timeout: Duration,
+    pub(crate) close_wait: Duration,
+    /// Where a new stream's peek offset starts. An open stream keeps the current one.
+    pub(crate) peek_offset: Option<u32>,
+    pub(crate) defer_accept: Duration,
+    transports: u32,
+}
+
+fn time(micros: u64) -> Duration {
+    Duration::from_micros(micros).min(FOREVER)
+}
+
+pub(crate) fn micros(time: Duration) -> u64 {
+    time.as_secs() * 1_000_000 + u64::from(time.subsec_micros())
+}
+
+fn ring_size(bytes: u64) -> Result<u32> {
+    check(bytes <= MAX_RING.into())?;
+    Ok((bytes as u32).max(MIN_RING).next_power_of_two())
+}
+
+fn flag(value: u64) -> Result<bool> {
+    check(value <= 1).map(|()| value == 1)
+}
+
+impl Options {
+    pub(crate) fn new(adopted: bool) -> Self {
+        Self {
+            send_ring: DEFAULT_RING,
+            receive_ring: DEFAULT_RING,
+            receive_ring_chosen: false,
+            send_timeout: None,
+            receive_timeout: None,
+            connect_timeout: Duration::from_secs(30),
+            keepalive: Some(Duration::from_secs(30)),
+            peer_timeout: None,
+            linger: DEFAULT_LINGER,
+            traffic_class: None,
+            v6only: None,
+            reuse_port: false,
+            receive_lowat: 1,
+            busy_poll: Duration::from_micros(500),
+            fallback_timeout: Duration::from_millis(250),
+            close_wait: Duration::ZERO,
+            peek_offset: None,
+            defer_accept: Duration::ZERO,
+            transports: Self::possible_transports(adopted),
+        }
+    }
+
+    fn possible_transports(adopted: bool) -> u32 {
+        uapi::RDMAFD_TRANSPORT_RDMA
+            | if adopted {
+                uapi::RDMAFD_TRANSPORT_TCP
+            } else {
+                0
+            }
+    }
+
+    pub(crate) fn allow_rdma(&self) -> bool {
+        self.transports & uapi::RDMAFD_TRANSPORT_RDMA != 0
+    }
+
+    pub(crate) fn allow_tcp(&self) -> bool {
+        self.transports & uapi::RDMAFD_TRANSPORT_TCP != 0
+    }
+
+    pub(crate) fn set(&mut self, name: u32, value: u64, adopted: bool) -> Result {
+        let timeout = (value != 0).then(|| time(value));
+        let unless_unset = (value != uapi::RDMAFD_UNSET.into()).then_some(value);
+        match name {
+            uapi::RDMAFD_OPT_SEND_RING => self.send_ring = ring_size(value)?,
+            uapi::RDMAFD_OPT_RECEIVE_RING => {
+                (self.receive_ring, self.receive_ring_chosen) = (ring_size(value)?, true);
+            }
+            uapi::RDMAFD_OPT_SEND_TIMEOUT => self.send_timeout = timeout,
+            uapi::RDMAFD_OPT_RECEIVE_TIMEOUT => self.receive_timeout = timeout,
+            uapi::RDMAFD_OPT_CONNECT_TIMEOUT => self.connect_timeout = timeout.ok_or(EINVAL)?,
+            uapi::RDMAFD_OPT_KEEPALIVE => self.keepalive = timeout,
+            uapi::RDMAFD_OPT_PEER_TIMEOUT => self.peer_timeout = timeout,
+            uapi::RDMAFD_OPT_LINGER => self.linger = time(value),
+            uapi::RDMAFD_OPT_TRAFFIC_CLASS => {
+                self.traffic_class = unless_unset.map(u8::try_from).transpose()?;
+            }
+            uapi::RDMAFD_OPT_V6ONLY => self.v6only = unless_unset.map(flag).transpose()?,
+            uapi::RDMAFD_OPT_REUSE_PORT => self.reuse_port = flag(value)?,
+            uapi::RDMAFD_OPT_RECEIVE_LOWAT => self.receive_lowat = u32::try_from(value)?.max(1),
+            uapi::RDMAFD_OPT_BUSY_POLL => {
+                check(time(value) <= MAX_BUSY_POLL)?;
+                self.busy_poll = time(value);
+            }
+            uapi::RDMAFD_OPT_FALLBACK_TIMEOUT => self.fallback_timeout = timeout.ok_or(EINVAL)?,
+            uapi::RDMAFD_OPT_TRANSPORTS => {
+                let transports = u32::try_from(value)?;
+                check(transports != 0 && transports & !Self::possible_transports(adopted) == 0)?;
+                self.transports = transports;
+            }
+            uapi::RDMAFD_OPT_CLOSE_WAIT => self.close_wait = time(value),
+            uapi::RDMAFD_OPT_PEEK_OFFSET => {
+                self.peek_offset = unless_unset.map(u32::try_from).transpose()?
+            }
+            uapi::RDMAFD_OPT_DEFER_ACCEPT => self.defer_accept = time(value),
+            _ => return Err(ENOPROTOOPT),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, name: u32) -> Result<u64> {
+        let unset = uapi::RDMAFD_UNSET.into();
+        Ok(match name {
+            uapi::RDMAFD_OPT_SEND_RING => self.send_ring.into(),
+            uapi::RDMAFD_OPT_RECEIVE_RING => self.receive_ring.into(),
+            uapi::RDMAFD_OPT_SEND_TIMEOUT => self.send_timeout.map_or(0, micros),
+            uapi::RDMAFD_OPT_RECEIVE_TIMEOUT => self.receive_timeout.map_or(0, micros),
+            uapi::RDMAFD_OPT_CONNECT_TIMEOUT => micros(self.connect_timeout),
+            uapi::RDMAFD_OPT_KEEPALIVE => self.keepalive.map_or(0, micros),
+            uapi::RDMAFD_OPT_PEER_TIMEOUT => self.peer_timeout.map_or(0, micros),
+            uapi::RDMAFD_OPT_LINGER => micros(self.linger),
+            uapi::RDMAFD_OPT_TRAFFIC_CLASS => self.traffic_class.map_or(unset, u64::from),
+            uapi::RDMAFD_OPT_V6ONLY => self.v6only.map_or(unset, u64::from),
+            uapi::RDMAFD_OPT_REUSE_PORT => self.reuse_port.into(),
+            uapi::RDMAFD_OPT_RECEIVE_LOWAT => self.receive_lowat.into(),
+            uapi::RDMAFD_OPT_BUSY_POLL => micros(self.busy_poll),
+            uapi::RDMAFD_OPT_FALLBACK_TIMEOUT => micros(self.fallback_timeout),
+            uapi::RDMAFD_OPT_TRANSPORTS => self.transports.into(),
+            uapi::RDMAFD_OPT_CLOSE_WAIT => micros(self.close_wait),
+            uapi::RDMAFD_OPT_PEEK_OFFSET => self.peek_offset.map_or(unset, u64::from),
+            uapi::RDMAFD_OPT_DEFER_ACCEPT => micros(self.defer_accept),
+            _ => return Err(ENOPROTOOPT),
+        })
+    }
+}

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What each user may hold.
+
+use crate::{
+    abstractions::{
+        self,
+        os::task::{self, User},
+    },
+    driver, module_parameters,
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
+};
+
+const MAX_TOKENS: usize = 1024;
+
+/// Pages that are charged to a user until they are freed.
+pub(crate) type Pages = abstractions::os::pages::Pages<Charge>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Resource {
+    /// Bytes of rings and queues.
+    Memory,
+    /// Bytes of registered buffers.
+    Pinned,
+    /// Closed connections that have data left to send.
+    Closing,
+    Tokens,
+}
+
+impl Resource {
+    /// The limit that applies to the caller.
+    pub(crate) fn limit(self) -> usize {
+        match self {
+            Self::Memory => match module_parameters::user_memory_mb.value() {
+                0 => task::total_memory() / 4,
+                mebibytes => (mebibytes as usize).saturating_mul(1 << 20),
+            },
+            Self::Pinned => task::memlock_limit(),
+            Self::Closing => module_parameters::max_closing.value() as usize,
+            Self::Tokens => MAX_TOKENS,
+        }
+    }
+
+    fn error(self) -> Error {
+        match self {
+            Self::Memory | Self::Closing => ENOBUFS,
+            Self::Pinned => ENOMEM,
+            Self::Tokens => EDQUOT,
+        }
+    }
+}
+
+/// One user's holdings, indexed by [`Resource`].
+type Holdings = [Atomic<usize>; 4];
+
+/// Every user who has used the module.
+#[pin_data]
+pub(crate) struct Accounts {
+    #[pin]
+    users: Mutex<RBTree<User, Arc<Holdings>>>,
+}
+
+impl Accounts {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self { users <- new_mutex!(RBTree::new()) })
+    }
+}
+
+/// A user's account.
+#[derive(Clone)]
+pub(crate) struct Account(Arc<Holdings>);
+
+impl Account {
+    /// The account that answers for the caller.
+    pub(crate) fn current() -> Result<Self> {
+        let user = User::accountable();
+        let mut users = driver().accounts.users.lock();
+        if let Some(holdings) = users.get(&user) {
+            return Ok(Self(holdings.clone()));
+        }
+        let holdings = Arc::new([const { Atomic::new(0) }; 4], GFP_KERNEL)?;
+        users.try_create_and_insert(user, holdings.clone(), GFP_KERNEL)?;
+        Ok(Self(holdings))
+    }
+
+    pub(crate) fn used(&self, resource: Resource) -> usize {
+        self.0[resource as usize].load(Relaxed)
+    }
+
+    pub(crate) fn charge(&self, resource: Resource, amount: usize) -> Result<Charge> {
+        self.charge_within(resource, amount, resource.limit())
+    }
+
+    /// Charges for memory that only adds speed. A quarter of the quota is kept for connections.
+    pub(crate) fn charge_growth(&self, bytes: usize) -> Result<Charge> {
+        self.charge_within(Resource::Memory, bytes, Resource::Memory.limit() / 4 * 3)
+    }
+
+    /// The charge for memory that another charge covers.
+    pub(crate) fn nothing(&self) -> Charge {
+        Charge {
+            account: self.clone(),
+            resource: Resource::Memory,
+            amount: 0,
+        }
+    }
+
+    fn charge_within(&self, resource: Resource, amount: usize, limit: usize) -> Result<Charge> {
+        let held = &self.0[resource as usize];
+        let mut before = held.load(Relaxed);
+        loop {
+            let after = before.checked_add(amount).filter(|after| *after <= limit);
+            match held.cmpxchg(before, after.ok_or(resource.error())?, Relaxed) {
+                Ok(_) => break,
+                Err(changed) => before = changed,
+            }
+        }
+        Ok(Charge {
+            account: self.clone(),
+            resource,
+            amount,
+        })
+    }
+}
+
+/// A part of a user's quota, which is given back when this is dropped.
+pub(crate) struct Charge {
+    account: Account,
+    resource: Resource,
+    amount: usize,
+}
+
+impl Charge {
+    pub(crate) fn amount(&self) -> usize {
+        self.amount
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.account.0[self.resource as usize].fetch_sub(self.amount, Relaxed);
+    }
+}

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Everything that `RDMAFD_IOC_LIST` shows, and the module's totals.
+
+use crate::{
+    abstractions::os::task::{now, NetId, User},
+    common::uapi::{rdmafd_counters, rdmafd_status},
+};
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::{new_mutex, Arc, Mutex},
+};
+use zerocopy::FromZeros;
+
+/// How many failed connections are remembered, and for how long.
+const RECORDS: usize = 64;
+const RECORD_LIFE: Duration = Duration::from_secs(60);
+
+/// Something with a status.
+pub(crate) trait Listed: Send + Sync {
+    /// Its status as the caller may see it, or `None` if another entry speaks for it.
+    fn listing(&self) -> Option<rdmafd_status>;
+
+    /// Its share of the totals.
+    fn counters(&self) -> rdmafd_counters {
+        FromZeros::new_zeroed()
+    }
+}
+
+/// What is left of a connection that failed.
+struct Record {
+    status: rdmafd_status,
+    user: User,
+    expires: Duration,
+}
+
+impl Listed for Record {
+    fn listing(&self) -> Option<rdmafd_status> {
+        (now() < self.expires).then(|| rdmafd_status {
+            uid: self.user.to_uid(),
+            ..self.status
+        })
+    }
+}
+
+/// A place in the registry. Later entries have greater keys.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key(pub(crate) u64);
+
+/// Room for an entry, had beforehand so that entering cannot fail.
+pub(crate) struct Reservation(RBTreeNodeReservation<Key, (NetId, Arc<dyn Listed>)>);
+
+impl Reservation {
+    pub(crate) fn new() -> Result<Self> {
+        RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT).map(Self)
+    }
+}
+
+struct Entries {
+    tree: RBTree<Key, (NetId, Arc<dyn Listed>)>,
+    last_key: u64,
+    /// The keys of the records, oldest first.
+    records: [Option<Key>; RECORDS],
+    /// The counters of what has left, and of events that belong to no entry.
+    retired: rdmafd_counters,
+}
+
+#[pin_data]
+pub(crate) struct Registry {
+    #[pin]
+    entries: Mutex<Entries>,
+}
+
+/// The module's one registry.
+pub(crate) fn registry() -> &'static Registry {
+    &crate::driver().registry
+}
+
+fn add(sum: &mut rdmafd_counters, more: &rdmafd_counters) {
+    let more: &[u64; 24] = zerocopy::transmute_ref!(more);
+    let sum: &mut [u64; 24] = zerocopy::transmute_mut!(sum);
+    for (sum, more) in sum.iter_mut().zip(more) {
+        *sum = sum.wrapping_add(*more);
+    }
+}
+
+impl Registry {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            entries <- new_mutex!(Entries {
+                tree: RBTree::new(),
+                last_key: 0,
+                records: [None; RECORDS],
+                retired: FromZeros::new_zeroed(),
+            }),
+        })
+    }
+
+    pub(crate) fn insert(&self, room: Reservation, net: NetId, entry: Arc<dyn Listed>) -> Key {
+        let mut entries = self.entries.lock();
+        entries.last_key += 1;
+        let key = Key(entries.last_key);
+        entries.tree.insert(room.0.into_node(key, (net, entry)));
+        key
+    }
+
+    /// Removes an entry, and keeps its last `counters` in the totals.
+    pub(crate) fn remove(&self, key: Key, counters: &rdmafd_counters) {
+        let removed = {
+            let mut entries = self.entries.lock();
+            add(&mut entries.retired, counters);
+            entries.tree.remove(&key)
+        };
+        drop(removed);
+    }
+
+    /// Keeps the last status of a failed connection for a while, if there is memory for it.
+    pub(crate) fn record(&self, net: NetId, user: User, status: rdmafd_status) {
+        let expires = now() + RECORD_LIFE;
+        let record = Arc::new(
+            Record {
+                status,
+                user,
+                expires,
+            },
+            GFP_KERNEL,
+        );
+        let (Ok(record), Ok(room)) = (record, Reservation::new()) else {
+            return;
+        };
+        let key = self.insert(room, net, record);
+        let mut entries = self.entries.lock();
+        if let Some(oldest) = entries.records[0].replace(key) {
+            entries.tree.remove(&oldest);
+        }
+        entries.records.rotate_left(1);
+    }
+
+    /// Counts an event that belongs to no connection.
+    pub(crate) fn count(&self, event: impl FnOnce(&mut rdmafd_counters)) {
+        event(&mut self.entries.lock().retired);
+    }
+
+    /// The first entry after `key`. No lock is held while the caller looks at it.
+    pub(crate) fn after(&self, key: Key) -> Option<(Key, NetId, Arc<dyn Listed>)> {
+        let entries = self.entries.lock();
+        let cursor = entries
+            .tree
+            .cursor_lower_bound(&Key(key.0.checked_add(1)?))?;
+        let (key, (net, entry)) = cursor.current();
+        Some((*key, *net, entry.clone()))
+    }
+
+    pub(crate) fn totals(&self) -> Result<rdmafd_counters> {
+        // One snapshot, so that an entry that leaves meanwhile counts exactly once.
+        let mut live = KVVec::new();
+        let mut totals = {
+            let entries = self.entries.lock();
+            for (_, entry) in entries.tree.values() {
+                live.push(entry.clone(), GFP_KERNEL)?;
+            }
+            entries.retired
+        };
+        for entry in live {
+            add(&mut totals, &entry.counters());
+        }
+        Ok(totals)
+    }
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ioctls of `/dev/rdmafd`.
+
+use crate::{
+    abstractions::os::{
+        address::{AF_INET, AF_INET6},
+        misc,
+        socket::Socket,
+        task::{self, Net},
+    },
+    common::{
+        check,
+        identity::{Identity, Owner},
+        quota::{Account, Resource},
+        registry::{registry, Key},
+        uapi::{self, rdmafd_status},
+    },
+    driver,
+    endpoint::Endpoint,
+    front::ioctl::{self, dispatch, Argument},
+    module_parameters,
+};
+use kernel::prelude::*;
+use zerocopy::FromZeros;
+
+pub(crate) struct Control;
+
+impl misc::Control for Control {
+    fn ioctl(command: u32, argument: usize) -> Result<isize> {
+        let argument = Argument::new(command, argument);
+        dispatch!(command, {
+            RDMAFD_IOC_INFO => argument.write(&info()?).map(|()| 0),
+            RDMAFD_IOC_CREATE => create(argument.read()?),
+            RDMAFD_IOC_IMPORT => import(argument.read()?),
+            RDMAFD_IOC_REVOKE => revoke(argument.read()?).map(|()| 0),
+            RDMAFD_IOC_LIST => list(argument),
+            _ => Err(ENOTTY),
+        })
+    }
+}
+
+fn info() -> Result<uapi::rdmafd_info> {
+    let account = Account::current()?;
+    let mut info = uapi::rdmafd_info {
+        abi_version: uapi::RDMAFD_ABI_VERSION,
+        transports: uapi::RDMAFD_TRANSPORT_RDMA,
+        memory_used: account.used(Resource::Memory) as u64,
+        memory_limit: Resource::Memory.limit() as u64,
+        pinned: account.used(Resource::Pinned) as u64,
+        ..FromZeros::new_zeroed()
+    };
+    if module_parameters::tcp_fallback.value() {
+        info.transports |= uapi::RDMAFD_TRANSPORT_TCP;
+    }
+    if task::in_initial_user_namespace() {
+        info.totals = registry().totals()?;
+    }
+    Ok(info)
+}
+
+fn create(request: uapi::rdmafd_create) -> Result<isize> {
+    let known = uapi::RDMAFD_CLOEXEC | uapi::RDMAFD_NONBLOCK | uapi::RDMAFD_ADOPT;
+    let adopt = request.flags & uapi::RDMAFD_ADOPT != 0;
+    check(request.flags & !known == 0 && request.reserved == 0 && (adopt || request.socket == 0))?;
+    let family = [AF_INET, AF_INET6]
+        .into_iter()
+        .find(|family| u32::from(*family) == request.family)
+        .ok_or(EAFNOSUPPORT)?;
+    if adopt && !module_parameters::tcp_fallback.value() {
+        return Err(EPERM);
+    }
+
+    let owner = Owner::current()?;
+    let socket = adopt
+        .then(|| Socket::from_fd(request.socket as u32))
+        .transpose()?;
+    check(
+        socket
+            .as_ref()
+            .is_none_or(|socket| socket.is_fresh(owner.net(), family)),
+    )?;
+    let fd = ioctl::reserve_fd(request.flags)?;
+    let nonblocking = request.flags & uapi::RDMAFD_NONBLOCK != 0;
+    let file = Endpoint::open(Identity::new(owner, family, adopt)?, socket, nonblocking)?;
+    Ok(ioctl::install(fd, file))
+}
+
+fn import(request: uapi::rdmafd_token) -> Result<isize> {
+    check(request.flags & !uapi::RDMAFD_CLOEXEC == 0 && request.reserved == 0)?;
+    let fd = ioctl::reserve_fd(request.flags)?;
+    Ok(ioctl::install(fd, driver().tokens.import(&request.token)?))
+}
+
+fn revoke(request: uapi::rdmafd_token) -> Result {
+    check(request.flags == 0 && request.reserved == 0)?;
+    driver().tokens.revoke(&request.token)
+}
+
+fn list(argument: Argument) -> Result<isize> {
+    let mut request: uapi::rdmafd_list = argument.read()?;
+    let entry_size = request.entry_size as usize;
+    check(request.flags == 0 && request.reserved == 0)?;
+    check((size_of::<rdmafd_status>()..=kernel::page::PAGE_SIZE).contains(&entry_size))?;
+
+    let own_net = Net::current().id();
+    let mut address = usize::try_from(request.entries).map_err(|_| EFAULT)?;
+    let mut count = 0;
+    while count < request.capacity.min(i32::MAX as u32) {
+        let Some((key, net, entry)) = registry().after(Key(request.cursor)) else {
+            break;
+        };
+        request.cursor = key.0;
+        if let Some(mut status) = (net == own_net).then(|| entry.listing()).flatten() {
+            status.held |= driver().tokens.held(&status);
+            Argument::at(address, entry_size).write(&status)?;
+            address = address.wrapping_add(entry_size);
+            count += 1;
+        }
+    }
+    argument.write(&request)?;
+    Ok(count as isize)
+}
