@@ -39,7 +39,9 @@
 #include "../../uapi/rdmafd.h"
 
 #define SLOWDOWN atoi(getenv("SLOWDOWN") ?: "1")
+#ifndef CASE_SECONDS
 #define CASE_SECONDS (30 * SLOWDOWN)
+#endif
 #define WAIT_MS (10000 * SLOWDOWN)
 enum { MAX_CASES = 128 };
 
@@ -47,6 +49,7 @@ static struct scenario {
 	const char *name;
 	void (*server)(int listener);
 	void (*client)(void);
+	int never_connects;
 } cases[MAX_CASES];
 static int case_count, to_other, from_other;
 static struct sockaddr_in address;
@@ -57,10 +60,16 @@ static int rdma, fallback;
 	__attribute__((constructor)) static void name##_add(void)             \
 	{                                                                     \
 		cases[case_count++] =                                         \
-			(struct scenario){ #name, name##_server, name##_client }; \
+			(struct scenario){ #name, name##_server, name##_client, 0 }; \
 	}
 #define SERVER(name) CASE(name) static void name##_server(int listener __attribute__((unused)))
 #define CLIENT(name) static void name##_client(void)
+/* Follows a case whose client is kept out. It then fails if an RDMA connection was made. */
+#define NEVER_CONNECTS(name)                                                  \
+	__attribute__((constructor)) static void name##_mark(void)            \
+	{                                                                     \
+		cases[case_count - 1].never_connects = 1;                     \
+	}
 #define CHECK(holds)                                                          \
 	do {                                                                  \
 		if (!(holds)) {                                               \
@@ -267,9 +276,9 @@ int main(int argc, char **argv)
 		struct rdmafd_counters new = module_totals();
 		int used_rdma = new.connections != old.connections;
 		int used_tcp = rdma ? tcp_connections() != tcp_before : new.fallbacks != old.fallbacks;
-		if (ok && (used_rdma != rdma || used_tcp != fallback))
+		if (ok && (cases[i].never_connects ? used_rdma : used_rdma != rdma || used_tcp != fallback))
 			ok = 0, printf("# used RDMA: %d; fell back: %d\n", used_rdma, used_tcp);
-		if (ok && rdma && rxe_packets() == before)
+		if (ok && rdma && !cases[i].never_connects && rxe_packets() == before)
 			ok = 0, puts("# no RDMA packet was sent");
 		ok ? passed++ : failed++;
 		printf("%s %d %s\n", ok ? "ok" : "not ok", passed + failed, cases[i].name);

@@ -2,7 +2,7 @@
 # The preload shim. Each scenario program runs three ways: on plain TCP, which
 # is the oracle; over RDMA; and on endpoints that have fallen back to TCP.
 
-scenarios := sockcheck calls options lifetime threads readiness
+scenarios := sockcheck calls options lifetime threads readiness fidelity
 c-programs := $(scenarios) talk inert-static inert-32
 inert-static.sources := inert.c
 inert-static.cflags := -static
@@ -33,6 +33,7 @@ command.sh.needs := talk inert-static inert-32
 fallback.sh.needs := talk
 # It removes a device and the module.
 alone := fallback.sh
+on-request := tcp-fidelity rdma-fidelity fallback-fidelity
 quick := rdma-sockcheck fallback-readiness
 
 host-tests := settings
