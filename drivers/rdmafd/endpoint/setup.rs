@@ -9,7 +9,7 @@ use crate::{
         address::canonical,
         check,
         direction::Direction,
-        failure::{errno, Failure},
+        failure::Failure,
         registry::registry,
         uapi,
     },
@@ -20,6 +20,7 @@ use crate::{
     protocol::subnet::Subnet,
     stream::{Phase, Stream, WaitPolicy},
 };
+use crate::protocol::errno::number as errno;
 use core::{mem::replace, net::SocketAddr};
 use kernel::{prelude::*, sync::Arc};
 

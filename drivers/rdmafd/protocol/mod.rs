@@ -2,19 +2,38 @@
 
 //! The protocol without its I/O.
 //!
-//! Nothing here allocates, blocks, is unsafe or names a kernel type, so the same files compile on
-//! the host, where property tests and a model checker drive them. `docs/protocol.md` is the
-//! specification.
+//! Nothing here is unsafe or calls the kernel, so the same files compile on the host, where property
+//! tests and a model checker drive them. Only the errnos and the ABI's bindings differ between the
+//! two builds. `docs/protocol.md` is the specification.
 
+pub mod direction;
+#[cfg(MODULE)]
+pub mod errno;
+pub mod failure;
 pub mod flow;
 pub mod inbound;
 pub mod lane;
+pub mod link;
+pub mod options;
 pub mod outbound;
 pub mod outcome;
 pub mod session;
 pub mod subnet;
 pub mod token;
+#[cfg(MODULE)]
+pub mod uapi;
 pub mod wire;
+
+#[cfg(not(MODULE))]
+use crate::{errno, uapi};
+
+/// The result of a call, with the errno that the application is given.
+pub type Result<T = (), E = errno::Error> = core::result::Result<T, E>;
+
+/// Fails with `EINVAL` unless `holds`.
+pub fn check(holds: bool) -> Result {
+    holds.then_some(()).ok_or(errno::EINVAL)
+}
 
 /// The peer did something that the protocol forbids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,7 +17,7 @@ use crate::{
         os::{task::now, wait::events},
         rdma::{
             device::CgroupCharge,
-            verbs::{Completion, QueuePair, Signal, Status, DEPTH, MESSAGE_SIZE},
+            verbs::{QueuePair, Signal, DEPTH, MESSAGE_SIZE},
         },
     },
     common::{
@@ -29,7 +29,7 @@ use crate::{
         uapi,
     },
     protocol::{
-        flow::Ticket,
+        flow::Ticket, link::event::{Completion, Status, StatusKind},
         outbound::Target,
         outcome::Outcome,
         session::{Event, Gathered, Role, Session, Transport},
@@ -271,9 +271,9 @@ impl Engine {
                 self.session.receive_data(Immediate(bits)).map(|()| None)
             }
             Completion::Message(bytes) => self.session.receive_control(bytes),
-            Completion::Unexpected => Err(Violation),
+            Completion::Forbidden => Err(Violation),
             // Only the peer can make a receive fail, short of a flush.
-            Completion::ReceiveFailed(status) if !status.is_flush() => Err(Violation),
+            Completion::ReceiveFailed(status) if status.kind != StatusKind::Flushed => Err(Violation),
             Completion::SendFailed(status) | Completion::ReceiveFailed(status) => {
                 return self.request_failed(status, connection.trespassed.load(Relaxed));
             }
@@ -300,7 +300,7 @@ impl Engine {
     }
 
     fn request_failed(&mut self, status: Status, trespassed: bool) {
-        match status.is_flush() {
+        match status.kind == StatusKind::Flushed {
             _ if trespassed => self.fail(Failure::Protocol),
             // rdma_cm flushes the queue pair of a handshake that fails, and then says why.
             true if !self.is_open() => {}

@@ -10,12 +10,13 @@ use crate::{
     abstractions::os::task::now,
     common::{
         direction::Direction,
-        failure::{errno, Failure},
+        failure::Failure,
         options::micros,
         registry::Listed,
         uapi::{self, rdmafd_counters, rdmafd_direction_status, rdmafd_status},
     },
 };
+use crate::protocol::errno::number as errno;
 use kernel::{page::PAGE_SIZE, sync::atomic::Relaxed};
 use zerocopy::FromZeros;
 

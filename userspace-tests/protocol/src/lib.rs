@@ -5,7 +5,11 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod errno;
 #[path = "../../../drivers/rdmafd/protocol/mod.rs"]
 mod protocol;
+#[allow(missing_docs, non_camel_case_types)]
+#[path = "../../../lib/rdmafd/src/sys.rs"]
+pub mod uapi;
 
 pub use protocol::*;

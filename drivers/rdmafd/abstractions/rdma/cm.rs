@@ -20,38 +20,10 @@ use kernel::{
     sync::{Arc, ArcBorrow},
 };
 
+pub(crate) use crate::protocol::link::event::{Event, EventKind};
+
 /// How long resolving a route may take.
 const ROUTE_TIMEOUT_MS: c_ulong = 5000;
-
-/// What happened to an id.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum EventKind {
-    /// The address and the route are known.
-    Resolved,
-    Established,
-    /// The neighbour was not found in time. [`Id::resolve`] may be called again.
-    NoNeighbour,
-    /// The address or the route could not be resolved.
-    NoRoute,
-    /// The handshake broke down.
-    ConnectError,
-    /// The peer does not answer, or its link-layer address has changed.
-    Unreachable,
-    Rejected,
-    Disconnected,
-    /// The device is going away, and waits for the id to be dropped.
-    DeviceRemoval,
-    /// The address has moved to another device, as in a bond's failover.
-    AddressChange,
-}
-
-/// An event, with the kernel's own numbers for it.
-#[derive(Clone, Copy)]
-pub(crate) struct Event {
-    pub(crate) kind: EventKind,
-    pub(crate) code: u32,
-    pub(crate) status: i32,
-}
 
 /// Receives an id's events, in process context.
 pub(crate) trait Handler: Send + Sync + Sized + 'static {

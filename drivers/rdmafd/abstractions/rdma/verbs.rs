@@ -10,6 +10,7 @@ use super::{
     loan::{Ledger, Loan},
 };
 use crate::abstractions::os::pages::Pages;
+use crate::protocol::link::event::{Completion, Status, StatusKind};
 use core::{
     iter::once,
     mem::{zeroed, MaybeUninit},
@@ -160,36 +161,13 @@ impl<T> Drop for Region<T> {
     }
 }
 
-/// A work completion.
-pub(crate) enum Completion<'a> {
-    /// A signalled request with this id is done.
-    Sent(u64),
-    /// A SEND arrived.
-    Message(&'a [u8]),
-    /// An RDMA WRITE WITH IMMEDIATE arrived.
-    Immediate(u32),
-    /// A SEND arrived with an immediate, or with a key to invalidate.
-    Unexpected,
-    /// A request failed, and with it the queue pair.
-    SendFailed(Status),
-    /// A receive failed, and with it the queue pair.
-    ReceiveFailed(Status),
-}
-
-/// An `enum ib_wc_status` other than success.
-#[derive(Clone, Copy)]
-pub(crate) struct Status(pub(crate) u32);
-
-impl Status {
-    /// The peer stopped answering.
-    pub(crate) fn is_timeout(self) -> bool {
-        matches!(self.0, c::IB_WC_RETRY_EXC_ERR | c::IB_WC_RESP_TIMEOUT_ERR)
-    }
-
-    /// The request was dropped because the queue pair had failed already.
-    pub(crate) fn is_flush(self) -> bool {
-        self.0 == c::IB_WC_WR_FLUSH_ERR
-    }
+fn failed(code: c::ib_wc_status) -> Status {
+    let kind = match code {
+        c::IB_WC_WR_FLUSH_ERR => StatusKind::Flushed,
+        c::IB_WC_RETRY_EXC_ERR | c::IB_WC_RESP_TIMEOUT_ERR => StatusKind::TimedOut,
+        _ => StatusKind::Other,
+    };
+    Status { kind, code }
 }
 
 /// How a request on the send queue completes. The top 16 bits of `id` are lost.
@@ -501,9 +479,9 @@ impl QueuePair {
             let slot = (id & !RECEIVE) as usize;
             let mut message = [0; MESSAGE_SIZE];
             let completion = if status != c::IB_WC_SUCCESS && id & RECEIVE == 0 {
-                Completion::SendFailed(Status(status))
+                Completion::SendFailed(failed(status))
             } else if status != c::IB_WC_SUCCESS {
-                Completion::ReceiveFailed(Status(status))
+                Completion::ReceiveFailed(failed(status))
             } else if id & RECEIVE == 0 {
                 self.ledger.complete(id >> TAG_SHIFT);
                 Completion::Sent(id & CALLERS_BITS)
@@ -517,7 +495,7 @@ impl QueuePair {
                 & (c::IB_WC_WITH_IMM | c::IB_WC_WITH_INVALIDATE)
                 != 0
             {
-                Completion::Unexpected
+                Completion::Forbidden
             } else {
                 // SAFETY: A successful receive has a length.
                 let length = MESSAGE_SIZE.min(unsafe { (*entry).byte_len } as usize);

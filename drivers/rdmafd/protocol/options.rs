@@ -1,16 +1,12 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: MIT OR Apache-2.0
 
 //! An endpoint's options.
 
-use crate::{
-    common::{check, uapi},
-    protocol::wire::MIN_RING,
-};
+use super::{check, errno::*, uapi, wire::MIN_RING, Result};
 use core::time::Duration;
-use kernel::prelude::*;
 
 /// The largest ring of ours. rxe registers no more than this at once.
-pub(crate) const MAX_RING: u32 = 2 << 20;
+pub const MAX_RING: u32 = 2 << 20;
 const DEFAULT_RING: u32 = 512 << 10;
 /// TCP gives up on a closed socket whose peer reads nothing after about six minutes.
 const DEFAULT_LINGER: Duration = Duration::from_secs(15 * 60);
@@ -18,28 +14,30 @@ const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
 /// Longer times mean the same, and this one can be added to any clock.
 const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-#[derive(Clone, Copy)]
-pub(crate) struct Options {
-    pub(crate) send_ring: u32,
-    pub(crate) receive_ring: u32,
+/// The values of `enum rdmafd_option_name`, which `uapi/rdmafd.h` describes one by one.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Options {
+    pub send_ring: u32,
+    pub receive_ring: u32,
     /// The program chose `receive_ring`, so all of it may fill before the first read.
-    pub(crate) receive_ring_chosen: bool,
-    pub(crate) send_timeout: Option<Duration>,
-    pub(crate) receive_timeout: Option<Duration>,
-    pub(crate) connect_timeout: Duration,
-    pub(crate) keepalive: Option<Duration>,
-    pub(crate) peer_timeout: Option<Duration>,
-    pub(crate) linger: Duration,
-    pub(crate) traffic_class: Option<u8>,
-    pub(crate) v6only: Option<bool>,
-    pub(crate) reuse_port: bool,
-    pub(crate) receive_lowat: u32,
-    pub(crate) busy_poll: Duration,
-    pub(crate) fallback_timeout: Duration,
-    pub(crate) close_wait: Duration,
+    pub receive_ring_chosen: bool,
+    pub send_timeout: Option<Duration>,
+    pub receive_timeout: Option<Duration>,
+    pub connect_timeout: Duration,
+    pub keepalive: Option<Duration>,
+    pub peer_timeout: Option<Duration>,
+    pub linger: Duration,
+    pub traffic_class: Option<u8>,
+    pub v6only: Option<bool>,
+    pub reuse_port: bool,
+    pub receive_lowat: u32,
+    pub busy_poll: Duration,
+    pub fallback_timeout: Duration,
+    pub close_wait: Duration,
     /// Where a new stream's peek offset starts. An open stream keeps the current one.
-    pub(crate) peek_offset: Option<u32>,
-    pub(crate) defer_accept: Duration,
+    pub peek_offset: Option<u32>,
+    pub defer_accept: Duration,
     transports: u32,
 }
 
@@ -47,7 +45,8 @@ fn time(micros: u64) -> Duration {
     Duration::from_micros(micros).min(FOREVER)
 }
 
-pub(crate) fn micros(time: Duration) -> u64 {
+/// A time as the ABI writes it.
+pub fn micros(time: Duration) -> u64 {
     time.as_secs() * 1_000_000 + u64::from(time.subsec_micros())
 }
 
@@ -56,12 +55,17 @@ fn ring_size(bytes: u64) -> Result<u32> {
     Ok((bytes as u32).max(MIN_RING).next_power_of_two())
 }
 
+fn narrow<T: TryFrom<u64>>(value: u64) -> Result<T> {
+    value.try_into().map_err(|_| EINVAL)
+}
+
 fn flag(value: u64) -> Result<bool> {
     check(value <= 1).map(|()| value == 1)
 }
 
 impl Options {
-    pub(crate) fn new(adopted: bool) -> Self {
+    /// The defaults, which allow TCP if the endpoint has `adopted` a socket.
+    pub fn new(adopted: bool) -> Self {
         Self {
             send_ring: DEFAULT_RING,
             receive_ring: DEFAULT_RING,
@@ -94,15 +98,18 @@ impl Options {
             }
     }
 
-    pub(crate) fn allow_rdma(&self) -> bool {
+    /// Whether connect and listen may use RDMA.
+    pub fn allow_rdma(&self) -> bool {
         self.transports & uapi::RDMAFD_TRANSPORT_RDMA != 0
     }
 
-    pub(crate) fn allow_tcp(&self) -> bool {
+    /// Whether connect and listen may use TCP.
+    pub fn allow_tcp(&self) -> bool {
         self.transports & uapi::RDMAFD_TRANSPORT_TCP != 0
     }
 
-    pub(crate) fn set(&mut self, name: u32, value: u64, adopted: bool) -> Result {
+    /// Checks and stores a value.
+    pub fn set(&mut self, name: u32, value: u64, adopted: bool) -> Result {
         let timeout = (value != 0).then(|| time(value));
         let unless_unset = (value != uapi::RDMAFD_UNSET.into()).then_some(value);
         match name {
@@ -117,24 +124,24 @@ impl Options {
             uapi::RDMAFD_OPT_PEER_TIMEOUT => self.peer_timeout = timeout,
             uapi::RDMAFD_OPT_LINGER => self.linger = time(value),
             uapi::RDMAFD_OPT_TRAFFIC_CLASS => {
-                self.traffic_class = unless_unset.map(u8::try_from).transpose()?;
+                self.traffic_class = unless_unset.map(narrow).transpose()?;
             }
             uapi::RDMAFD_OPT_V6ONLY => self.v6only = unless_unset.map(flag).transpose()?,
             uapi::RDMAFD_OPT_REUSE_PORT => self.reuse_port = flag(value)?,
-            uapi::RDMAFD_OPT_RECEIVE_LOWAT => self.receive_lowat = u32::try_from(value)?.max(1),
+            uapi::RDMAFD_OPT_RECEIVE_LOWAT => self.receive_lowat = narrow::<u32>(value)?.max(1),
             uapi::RDMAFD_OPT_BUSY_POLL => {
                 check(time(value) <= MAX_BUSY_POLL)?;
                 self.busy_poll = time(value);
             }
             uapi::RDMAFD_OPT_FALLBACK_TIMEOUT => self.fallback_timeout = timeout.ok_or(EINVAL)?,
             uapi::RDMAFD_OPT_TRANSPORTS => {
-                let transports = u32::try_from(value)?;
+                let transports: u32 = narrow(value)?;
                 check(transports != 0 && transports & !Self::possible_transports(adopted) == 0)?;
                 self.transports = transports;
             }
             uapi::RDMAFD_OPT_CLOSE_WAIT => self.close_wait = time(value),
             uapi::RDMAFD_OPT_PEEK_OFFSET => {
-                self.peek_offset = unless_unset.map(u32::try_from).transpose()?
+                self.peek_offset = unless_unset.map(narrow).transpose()?
             }
             uapi::RDMAFD_OPT_DEFER_ACCEPT => self.defer_accept = time(value),
             _ => return Err(ENOPROTOOPT),
@@ -142,7 +149,8 @@ impl Options {
         Ok(())
     }
 
-    pub(crate) fn get(&self, name: u32) -> Result<u64> {
+    /// Reads a value back.
+    pub fn get(&self, name: u32) -> Result<u64> {
         let unset = uapi::RDMAFD_UNSET.into();
         Ok(match name {
             uapi::RDMAFD_OPT_SEND_RING => self.send_ring.into(),

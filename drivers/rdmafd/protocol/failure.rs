@@ -1,37 +1,46 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: MIT OR Apache-2.0
 
 //! Why RDMA ended, or was not used, and the errno for it.
 
-use crate::{
-    abstractions::rdma::{
-        cm::{Event, EventKind},
-        verbs::Status,
-    },
-    common::uapi,
-    protocol::outcome::Fault,
+use super::{
+    errno::{self, *},
+    link::event::{Event, EventKind, Status, StatusKind},
+    outcome::Fault,
+    uapi,
 };
-use kernel::prelude::*;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Failure {
+/// Why RDMA ended, or was not used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The connection manager reported this event.
     Cm(Event),
+    /// A work request failed.
     Completion(Status),
+    /// The peer broke the protocol.
     Protocol,
+    /// The peer aborted the connection.
     PeerReset,
+    /// One of our own timers ran out.
     Timeout,
+    /// A call in this kernel failed.
     Local(Error),
     /// An rdmafd listener refused, for this reason.
     Rejected(u8),
+    /// No RDMA device has the address, or the route to the peer.
     NoDevice,
+    /// RDMA cannot serve a loopback address.
     Loopback,
+    /// The peer was silent a short while ago, so RDMA was not tried.
     Remembered,
+    /// The endpoint's options rule RDMA out.
     Disabled,
+    /// A holder's control page made no sense.
     ControlPage,
 }
 
 impl Failure {
     /// What the application is told.
-    pub(crate) fn fault(self) -> Fault<Error> {
+    pub fn fault(self) -> Fault<Error> {
         Fault::Lost(match self {
             Self::PeerReset => return Fault::Reset,
             Self::Cm(event) => match event.kind {
@@ -42,7 +51,7 @@ impl Failure {
                 _ => ETIMEDOUT,
             },
             // A flush with no other cause is how a device says that its link went away.
-            Self::Completion(status) if status.is_timeout() || status.is_flush() => ETIMEDOUT,
+            Self::Completion(status) if status.kind != StatusKind::Other => ETIMEDOUT,
             Self::Completion(_) | Self::Protocol => ECONNRESET,
             Self::Timeout | Self::Remembered => ETIMEDOUT,
             Self::Local(error) => error,
@@ -55,7 +64,7 @@ impl Failure {
     }
 
     /// Whether the peer's host gave no answer at all.
-    pub(crate) fn is_silence(self) -> bool {
+    pub fn is_silence(self) -> bool {
         match self {
             Self::Cm(event) => matches!(
                 event.kind,
@@ -65,14 +74,15 @@ impl Failure {
         }
     }
 
-    pub(crate) fn describe(self, status: &mut uapi::rdmafd_status) {
+    /// Fills in the failure fields of a status.
+    pub fn describe(self, status: &mut uapi::rdmafd_status) {
         (status.failure, status.failure_code, status.failure_detail) = match self {
             Self::Cm(event) => (uapi::RDMAFD_FAILURE_CM_EVENT, event.code, event.status),
-            Self::Completion(Status(code)) => (uapi::RDMAFD_FAILURE_COMPLETION, code, 0),
+            Self::Completion(Status { code, .. }) => (uapi::RDMAFD_FAILURE_COMPLETION, code, 0),
             Self::Protocol => (uapi::RDMAFD_FAILURE_PROTOCOL, 0, 0),
             Self::PeerReset => (uapi::RDMAFD_FAILURE_PEER_RESET, 0, 0),
             Self::Timeout => (uapi::RDMAFD_FAILURE_TIMEOUT, 0, 0),
-            Self::Local(error) => (uapi::RDMAFD_FAILURE_LOCAL, errno(error), 0),
+            Self::Local(error) => (uapi::RDMAFD_FAILURE_LOCAL, errno::number(error), 0),
             Self::Rejected(reason) => (uapi::RDMAFD_FAILURE_REJECTED, reason.into(), 0),
             Self::NoDevice => (uapi::RDMAFD_FAILURE_NO_DEVICE, 0, 0),
             Self::Loopback => (uapi::RDMAFD_FAILURE_LOOPBACK, 0, 0),
@@ -107,9 +117,4 @@ impl From<Fault<Error>> for Error {
             Fault::Lost(error) => error,
         }
     }
-}
-
-/// An error as user space numbers it.
-pub(crate) fn errno(error: Error) -> u32 {
-    error.to_errno().unsigned_abs()
 }

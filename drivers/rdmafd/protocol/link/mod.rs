@@ -1,0 +1,5 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The decisions that belong to one queue pair, whichever stream it carries.
+
+pub mod event;

@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Declares the flag that Kbuild sets, and this build does not.
+
+fn main() {
+    println!("cargo::rustc-check-cfg=cfg(MODULE)");
+}
