@@ -3,12 +3,12 @@
 //! The module's protocol core, compiled for the host.
 
 #![no_std]
-#![forbid(unsafe_code)]
 
 pub mod errno;
+#[forbid(unsafe_code)]
 #[path = "../../../drivers/rdmafd/protocol/mod.rs"]
 mod protocol;
-#[allow(missing_docs, non_camel_case_types)]
+#[allow(missing_docs, non_camel_case_types, clippy::undocumented_unsafe_blocks)]
 #[path = "../../../lib/rdmafd/src/sys.rs"]
 pub mod uapi;
 
