@@ -1,37 +1,92 @@
-#!/bin/sh
+#!/bin/bash
 # SPDX-License-Identifier: MIT OR Apache-2.0
 # Says in one sentence why the module cannot be built for a kernel, if it cannot.
+# kbuild.sh sources this, and goes on with what it has found.
 #
 #   check-kernel.sh KDIR
-set -eu
+set -euo pipefail
 
 kdir=$1
-series=7.3
+supported=(7.3)
 
-refuse() { echo "rdmafd: $*." >&2; exit 1; }
+say() { echo "rdmafd: $*." >&2; }
+refuse() { say "$@" && exit 1; }
 has() { grep -q "^CONFIG_$1=[ym]" "$kdir/.config"; }
+# quoted FILE PREFIX prints the string that follows PREFIX in a file of the kernel's.
+quoted() { [ ! -f "$kdir/$1" ] || sed -n "s/^$2\"\(.*\)\"/\1/p" "$kdir/$1"; }
 
-[ -f "$kdir/.config" ] ||
-	refuse "$kdir holds no configured kernel; install your kernel's headers, or pass KDIR=DIR"
+# matching TOOL prints the path of the rustc or bindgen that built the kernel.
+# The distribution's is often behind rustup's on PATH.
+matching() {
+	local variable=${1^^} wanted found='' path
+	wanted=$(quoted .config "CONFIG_${variable}_VERSION_TEXT=")
+	for path in "${!variable:-$1}" "${!variable:-/usr/bin/$1}"; do
+		command -v "$path" >/dev/null || continue
+		found=$("$path" --version)
+		[ "${wanted:-$found}" != "$found" ] || { command -v "$path" && return; }
+	done
+	refuse "the kernel needs ${wanted:-$1}${found:+, not $found};" \
+		"install that version of the package $1, or name the program with $variable=PATH"
+}
+
+# Sets `metadata` to the directory that has, or will have, the metadata made for this kernel.
+find_cached_metadata() {
+	local name cache=${METADATA_CACHE:-/var/cache/rdmafd}
+	name=$release-$({ realpath "$kdir" && cat "$kdir"/{.config,Module.symvers,include/generated/package.h}; } |
+		sha256sum | cut -c1-12)
+	if [ -z "${METADATA_CACHE-}" ] && [ "$(id -u)" != 0 ] && [ ! -f "$cache/$name/complete" ]; then
+		cache=${XDG_CACHE_HOME:-$HOME/.cache}/rdmafd/metadata
+	fi
+	metadata=$cache/$name
+}
+
+source_is_installed() {
+	[ -f "/usr/src/$source_package.tar.xz" ] &&
+		[ "$(dpkg-query -W -f '${Version}' "$source_package" 2>/dev/null)" = "$source_version" ]
+}
+
+# Debian's headers leave the metadata out. Only the source, the compiler and
+# the bindgen that built the kernel can make it again.
+check_metadata_can_be_made() {
+	local id library
+	id=$(quoted include/generated/package.h '#define LINUX_PACKAGE_ID ')
+	[[ $(readlink "$kdir/rust") != *linux-lib-rust* ]] ||
+		refuse "$kdir lacks the kernel's Rust metadata; install the package linux-lib-rust-$release"
+	[[ $id == " Debian "* ]] ||
+		refuse "$kdir lacks the kernel's Rust metadata (rust/libkernel.rmeta);" \
+			"point KDIR at the directory where the kernel was built"
+	source_package=linux-source-$series source_version=${id##* }
+	find_cached_metadata
+	[ ! -f "$metadata/complete" ] || return 0
+
+	bindgen=$(matching bindgen)
+	library=${RUST_LIB_SRC:-$("$rustc" --print sysroot)/lib/rustlib/src/rust/library}
+	[ -f "$library/core/src/lib.rs" ] ||
+		refuse "the kernel's Rust metadata is made from the source of core; install the package rust-src"
+	source_is_installed || apt-get download --print-uris "$source_package=$source_version" &>/dev/null ||
+		refuse "the kernel's Rust metadata is made from its source, which apt does not offer;" \
+			"install the package $source_package=$source_version, or a newer kernel"
+}
+
+if [ ! -f "$kdir/.config" ]; then
+	headers="your kernel's headers"
+	[[ ! $kdir =~ /modules/([^/]+)/build$ ]] || headers="the package linux-headers-${BASH_REMATCH[1]}"
+	refuse "$kdir holds no configured kernel; install $headers, or pass KDIR=DIR"
+fi
 has MODULES ||
 	refuse "the kernel in $kdir cannot load modules; use one built with CONFIG_MODULES=y"
 has RUST ||
 	refuse "the kernel in $kdir lacks Rust support; use one built with CONFIG_RUST=y"
 has INFINIBAND_ADDR_TRANS ||
 	refuse "the kernel in $kdir lacks rdma_cm; use one built with CONFIG_INFINIBAND and CONFIG_INFINIBAND_ADDR_TRANS"
-[ -f "$kdir/rust/libkernel.rmeta" ] ||
-	refuse "$kdir lacks the kernel's Rust metadata (rust/libkernel.rmeta); point KDIR at the directory where the kernel was built"
-
-for tool in "${RUSTC:-rustc}" "${BINDGEN:-bindgen}"; do
-	command -v "$tool" >/dev/null || refuse "$tool is missing; install the one that built the kernel"
-done
-wanted=$(sed -n 's/^CONFIG_RUSTC_VERSION_TEXT="\(.*\)"/\1/p' "$kdir/.config")
-found=$("${RUSTC:-rustc}" --version)
-[ "${wanted:-$found}" = "$found" ] ||
-	refuse "the kernel's Rust metadata needs $wanted, not $found; name that compiler with RUSTC=PATH"
 
 release=$(cat "$kdir/include/config/kernel.release" 2>/dev/null || echo unknown)
-case $release in
-"$series".*) ;;
-*) echo "rdmafd: Linux $release is not in the supported series, $series; trying anyway." >&2 ;;
-esac
+series=$(cut -d. -f1,2 <<<"${release%%[-+]*}")
+rustc=$(matching rustc)
+bindgen=${BINDGEN:-bindgen}
+metadata=$kdir
+[ -f "$kdir/rust/libkernel.rmeta" ] || check_metadata_can_be_made
+command -v "$bindgen" >/dev/null || refuse "$bindgen is missing; install the package bindgen"
+
+[[ " ${supported[*]} " == *" $series "* ]] ||
+	say "Linux $release is not in a supported series (${supported[*]}); trying anyway"

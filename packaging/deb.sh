@@ -81,7 +81,7 @@ take librdmafd-dev usr/include "$libdir/librdmafd.so" "$libdir/pkgconfig" 'usr/s
 source=$trees/rdmafd-dkms/usr/src/rdmafd-$version
 mkdir -p "$source"
 {
-	printf '%s\n' Makefile Kbuild Cargo.toml dkms.conf COPYING packaging/{*.mk,help.txt,check-kernel.sh}
+	printf '%s\n' Makefile Kbuild Cargo.toml dkms.conf COPYING packaging/{*.mk,help.txt,check-kernel.sh,kbuild.sh}
 	find drivers uapi -type f \( -name '*.rs' -o -name '*.[ch]' -o -name Kbuild -o -name 'bindgen_*' \) \
 		! -name '*_generated.rs'
 } | xargs cp --parents -t "$source"
