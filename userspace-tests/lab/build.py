@@ -32,14 +32,17 @@ def lock() -> Iterator[None]:
         yield
 
 
+def _cached(what: str, script: str, argument: str | Path) -> Path:
+    """Runs a script that fills an entry of the cache if it must, and prints its path."""
+    done = subprocess.run([LAB / script, argument], stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        raise LabError(f"cannot build {what}")
+    return Path(done.stdout.strip())
+
+
 def kernel() -> Path:
     """Returns the kernel's build directory."""
-    done = subprocess.run(
-        [LAB / "kernel.sh", settings.kernel()], stdout=subprocess.PIPE, text=True, check=False
-    )
-    if done.returncode:
-        raise LabError("cannot build the kernel")
-    return Path(done.stdout.strip())
+    return _cached("the kernel", "kernel.sh", settings.kernel())
 
 
 def module_directory(kdir: Path) -> Path:
@@ -49,6 +52,9 @@ def module_directory(kdir: Path) -> Path:
 def modules(kdir: Path, stage: Path) -> Path | None:
     """Installs the kernel's modules and ours in `stage`; returns our path in the guest."""
     shutil.copytree(kdir / "installed/lib", stage / "usr/lib", symlinks=True, dirs_exist_ok=True)
+    if settings.provider() == "strict":
+        rxe = next(stage.glob("usr/lib/modules/*/kernel/drivers/infiniband/sw/rxe/rdma_rxe.ko"))
+        shutil.copy(_cached("the strict provider", "strict.sh", kdir), rxe)
     if settings.choice("MODULE", "rdmafd", "none") == "none":
         return None
     out = module_directory(kdir)

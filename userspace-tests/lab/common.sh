@@ -32,3 +32,27 @@ step() {
 	tail -n 30 "$log" >&2
 	die "failed: $title"
 }
+
+# private_apt DIRECTORY
+# Makes apt keep its lists and its downloads in DIRECTORY, take the sources on
+# standard input, and see no package as installed. That needs no privilege.
+private_apt() {
+	mkdir -p "$1"/{lists,archives}/partial "$1/none"
+	cat >"$1/sources.list"
+	cat >"$1/apt.conf" <<-END
+		Dir::State "$1";
+		Dir::State::status "/dev/null";
+		Dir::Cache "$1";
+		Dir::Etc::SourceList "$1/sources.list";
+		Dir::Etc::SourceParts "$1/none";
+		Dir::Etc::Parts "$1/none";
+		Dir::Etc::Preferences "/dev/null";
+		Dir::Etc::PreferencesParts "$1/none";
+		APT::Sandbox::User "root";
+		APT::Install-Recommends "false";
+		Acquire::Languages "none";
+		Acquire::Retries "3";
+	END
+	apt-config dump | grep -i '^Acquire::https\?::Proxy' >>"$1/apt.conf" || true
+	export APT_CONFIG=$1/apt.conf
+}

@@ -4,7 +4,9 @@
 # cache at /cache, this checkout's part of it at /build, SHARE at /share and
 # KERNEL_SOURCE at /ksrc.
 #
-#   enter.sh COMMAND...
+#   enter.sh [--demo] COMMAND...
+#
+# On a stock kernel the demo needs only a small root, and no privilege.
 set -euo pipefail
 # shellcheck source=common.sh
 . "$(dirname "$0")/common.sh"
@@ -14,18 +16,28 @@ cache=${RDMAFD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rdmafd}
 
 if [ "${1-}" != --unshared ]; then
 	[ "$(uname -m)" = x86_64 ] || die "the lab needs an x86-64 host"
-	[ "$(id -u)" = 0 ] || die "the lab needs root, for chroot and mount; run it under sudo"
+	size=full unshare=(unshare --mount) PATH=$PATH:/usr/sbin:/sbin
+	if [ "${1-}" = --demo ]; then
+		shift
+		[[ ${KERNEL-} != stock* ]] || size=small
+	fi
 	for tool in unshare flock chroot; do
 		command -v "$tool" >/dev/null || die "$tool is missing; install util-linux and coreutils"
 	done
-	unshare --mount true 2>/dev/null ||
+	if [ "$(id -u)" != 0 ]; then
+		[ "$size" = small ] || die "the lab needs root, for chroot and mount; run it under sudo"
+		unshare+=(--user --map-root-user)
+		"${unshare[@]}" mount -t tmpfs tmpfs /tmp 2>/dev/null ||
+			die "this host does not let users mount in a user namespace; run this under sudo"
+	fi
+	"${unshare[@]}" true 2>/dev/null ||
 		die "cannot make a mount namespace; give this container CAP_SYS_ADMIN"
 	for name in SHARE KERNEL_SOURCE; do
 		[ -z "${!name-}" ] || [ -d "${!name}" ] || die "$name=${!name} is not a directory"
 	done
 	mkdir -p "$cache"
-	root=$(flock "$cache/root.lock" "$LAB/root.sh" "$cache")
-	exec unshare --mount "$0" --unshared "$root" "$@"
+	root=$(flock "$cache/root.lock" "$LAB/root.sh" "$cache" "$size")
+	exec "${unshare[@]}" "$0" --unshared "$root" "$@"
 fi
 
 root=$2
@@ -45,20 +57,25 @@ mount --bind "$top" "$root/src"
 mount --bind "$build" "$root/build"
 mount --bind "$cache" "$root/cache"
 mount --rbind /dev "$root/dev"
-mount -t proc proc "$root/proc"
+mount --rbind /proc "$root/proc"
 mount -t tmpfs tmpfs "$root/tmp"
 [ -z "${SHARE-}" ] || mount --bind "$SHARE" "$root/share"
 [ -z "${KERNEL_SOURCE-}" ] || mount --bind "$KERNEL_SOURCE" "$root/ksrc"
+# A git worktree names its repository by the path that it has on the host.
+if [ -f "$top/.git" ] && repository=$(git -C "$top" rev-parse --path-format=absolute --git-common-dir); then
+	mkdir -p "$root$repository"
+	mount --bind -o ro "$repository" "$root$repository"
+fi
 # cargo and pip reach their registries as they would from the host.
 for file in /etc/resolv.conf /etc/ssl/certs/ca-certificates.crt; do
 	[ ! -f "$file" ] || mount --bind "$file" "$root$file"
 done
 
 environment=(PATH=/usr/sbin:/usr/bin HOME=/tmp LANG=C.UTF-8 BUILD=/build PYTHONDONTWRITEBYTECODE=1
-	CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/build/cargo
+	CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/build/cargo METADATA_CACHE=/cache/metadata
 	RUSTC_WRAPPER=/src/userspace-tests/lab/rustc-cache.sh "CRATE_CACHE=/cache/crates-${root##*-}")
-for name in TERM CMD ARGS TEST CASE QUICK KERNEL PROVIDER PRODUCT MODULE GUESTS SHARE SEED ROUNDS SOAK \
-	GDB DEADLINE PIP_INDEX_URL {http,https,no}_proxy; do
+for name in TERM CMD ARGS TEST CASE QUICK KERNEL PROVIDER HABITS PRODUCT MODULE GUESTS SHARE SEED ROUNDS \
+	SOAK GDB DEADLINE PIP_INDEX_URL {http,https,no}_proxy; do
 	[ -z "${!name-}" ] || environment+=("$name=${!name}")
 done
 exec chroot "$root" env -i -C /src "${environment[@]}" "$@"

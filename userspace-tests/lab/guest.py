@@ -35,6 +35,8 @@ KERNEL_OPTIONS = [
     *("root=root", "rootfstype=9p", "rootflags=trans=virtio,cache=loose,msize=512000", "ro"),
     f"init={LAB}/guest/init.sh",
 ]
+# 512 MiB of bounce buffers, which every mapping must use.
+STRICT_OPTIONS = ["swiotlb=262144,force"]
 # guest/init.sh writes this to each stream after a job.
 MARK = b"lab: job ended: "
 SPLAT = re.compile(
@@ -52,30 +54,33 @@ class Image:
     stage: Path
     module: Path | None
 
+    @property
+    def kernel(self) -> Path:
+        return self.kdir / "arch/x86/boot/bzImage"
+
 
 class GuestLost(Exception):
     """The guest died or hung before its job ended."""
 
 
 @functools.cache
-def accelerator() -> list[str]:
+def accelerator(kernel: Path) -> list[str]:
     """Returns QEMU's options for KVM if it works here, and for emulation if not."""
     verdict = Path("/cache/kvm-" + Path("/proc/sys/kernel/random/boot_id").read_text().strip())
     kvm = ["-accel", "kvm", "-cpu", "host"]
     if not verdict.exists():
         for stale in verdict.parent.glob("kvm-*"):
             stale.unlink(missing_ok=True)
-        verdict.write_text("yes" if _boots(kvm) else "no")
+        verdict.write_text("yes" if _boots(kernel, kvm) else "no")
     return kvm if verdict.read_text() == "yes" else EMULATION
 
 
-def _boots(options: list[str]) -> bool:
+def _boots(kernel: Path, options: list[str]) -> bool:
     # /dev/kvm can exist and open, and still not run a guest. With no root file
     # system, a kernel that runs gets as far as a panic.
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
         return False
-    image = next(Path("/cache").glob("kernel-*/complete")).parent / "arch/x86/boot/bzImage"
-    command = [*QEMU, *options, "-serial", "stdio", "-kernel", str(image)]
+    command = [*QEMU, *options, "-serial", "stdio", "-kernel", str(kernel)]
     try:
         done = subprocess.run(
             [*command, "-append", "console=ttyS0 quiet panic=-1"],
@@ -130,8 +135,11 @@ class Stream:
 class Guest:
     def __init__(self, image: Image, options: list[str], terminal: bool = False) -> None:
         ends = {name: socket.socketpair() for name in ("console", "jobs", "stdout", "stderr")}
-        command = [*QEMU, *accelerator(), "-kernel", f"{image.kdir}/arch/x86/boot/bzImage"]
-        command += ["-append", " ".join(KERNEL_OPTIONS)]
+        command = [*QEMU, *accelerator(image.kernel), "-kernel", str(image.kernel)]
+        if settings.is_stock():
+            command += ["-initrd", f"{image.kdir}/initramfs.cpio"]
+        dma = STRICT_OPTIONS if settings.provider() == "strict" else ["dma_debug=off"]
+        command += ["-append", " ".join(KERNEL_OPTIONS + dma)]
         command += _virtfs("/", "root", ",readonly=on,multidevs=remap")
         command += _virtfs(image.stage, "stage", ",readonly=on")
         if settings.text("SHARE"):

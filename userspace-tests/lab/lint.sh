@@ -89,6 +89,7 @@ lint() {
 	((${#failed[@]} == 0)) || die "these linters failed: ${failed[*]}"
 }
 
+[ -n "$(sources Makefile)" ] || die "git lists the files to check, and /src is no git checkout"
 case $1 in
 lint) lint ;;
 format) run_rustfmt && python_tool ruff format -q . ;;

@@ -64,6 +64,8 @@ def select(soak: bool) -> tuple[list[Test], dict[str, str]]:
     def wanted(test: Test) -> bool:
         if "debug-only" in test.groups and not debug:
             return False
+        if "strict-only" in test.groups and settings.provider() != "strict":
+            return False
         if test.name in patterns:
             return True
         if "on-request" in test.groups or (settings.flag("QUICK") and "quick" not in test.groups):

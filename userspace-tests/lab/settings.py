@@ -2,6 +2,7 @@
 """The lab's paths, and the settings that make passes in the environment."""
 
 import os
+import re
 from pathlib import Path
 
 LAB = Path(__file__).resolve().parent
@@ -31,11 +32,28 @@ def flag(name: str) -> bool:
 
 
 def kernel() -> str:
-    return choice("KERNEL", "default", "debug")
+    """Returns default, debug, stock, or stock and a series, as in stock-7.2."""
+    if re.fullmatch(r"stock-\d+\.\d+", text("KERNEL")):
+        return text("KERNEL")
+    return choice("KERNEL", "default", "debug", "stock")
+
+
+def is_stock() -> bool:
+    return kernel().startswith("stock")
 
 
 def provider() -> str:
-    return choice("PROVIDER", "rxe", "siw")
+    name = choice("PROVIDER", "rxe", "siw", "strict")
+    if name != "rxe" and is_stock():
+        raise LabError(f"Debian's kernel cannot run PROVIDER={name}; use KERNEL=default or debug")
+    if name != "strict" and text("HABITS"):
+        raise LabError("only the strict provider has HABITS; add PROVIDER=strict")
+    return name
+
+
+def driver() -> str:
+    """Returns the provider's type in `rdma link add`. The strict provider is a build of rxe."""
+    return "siw" if provider() == "siw" else "rxe"
 
 
 def deadline(usual: int) -> int:
@@ -48,4 +66,4 @@ def deadline(usual: int) -> int:
 
 
 def slowdown() -> int:
-    return 5 if kernel() == "debug" else 1
+    return 5 if kernel() == "debug" else 2 if is_stock() else 1

@@ -36,20 +36,22 @@ def environment() -> dict[str, str]:
 
 class Testbed:
     def __init__(self, image: Image, two_guests: bool, terminal: bool = False) -> None:
-        provider = settings.provider()
+        driver = settings.driver()
         self.environment = environment() | {
             "PATH": PATH,
             "HOME": "/root",
             "LANG": "C.UTF-8",
             "PYTHONDONTWRITEBYTECODE": "1",
             "KDIR": str(image.kdir),
+            "DRIVER": driver,
+            "HABITS": settings.text("HABITS"),
             "LOCAL_ADDR": "192.0.2.1",
             "LOCAL_ADDR6": "2001:db8::1",
-            "LOCAL_DEVICE": f"{provider}0",
+            "LOCAL_DEVICE": f"{driver}0",
             "LOCAL_NETDEV": "eth0" if two_guests else "veth0",
             "PEER_ADDR": "192.0.2.2",
             "PEER_ADDR6": "2001:db8::2",
-            "PEER_DEVICE": f"{provider}1",
+            "PEER_DEVICE": f"{driver}1",
             "PEER_NETDEV": "eth0" if two_guests else "veth1",
             "PEER_NETNS": "" if two_guests else "/run/netns/peer",
             "RDMAFD_KO": str(image.module or ""),

@@ -19,6 +19,14 @@ left=$(resources)
 [ ! -e /run/netns/peer ] || left+=$'\n'$(resources nsenter --net=/run/netns/peer)
 ! grep -F '[rdmafd]' <<<"$left" >&2 || fail "these RDMA resources outlived the module"
 
+if [ "$PROVIDER" = strict ]; then
+	dma=/sys/kernel/debug/dma-api
+	[ "$(<"$dma/disabled")" = N ] || fail "DMA debugging has turned itself off"
+	rmmod rdma_rxe
+	mappings=$(($(<"$dma/nr_total_entries") - $(<"$dma/num_free_entries")))
+	((mappings == 0)) || fail "$mappings DMA mappings outlived their devices"
+fi
+
 if [ "$KERNEL" = debug ]; then
 	grep -q 'debug_locks: *1' /proc/lockdep_stats || fail "lockdep has turned itself off"
 	kmemleak=/sys/kernel/debug/kmemleak

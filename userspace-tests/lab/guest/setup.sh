@@ -19,8 +19,8 @@ link() {
 }
 local_link() { link "$LOCAL_NETDEV" "$LOCAL_ADDR" "$LOCAL_ADDR6"; }
 peer_link() { link "$PEER_NETDEV" "$PEER_ADDR" "$PEER_ADDR6"; }
-local_device=(rdma link add "$LOCAL_DEVICE" type "$PROVIDER" netdev "$LOCAL_NETDEV")
-peer_device=(rdma link add "$PEER_DEVICE" type "$PROVIDER" netdev "$PEER_NETDEV")
+local_device=(rdma link add "$LOCAL_DEVICE" type "$DRIVER" netdev "$LOCAL_NETDEV")
+peer_device=(rdma link add "$PEER_DEVICE" type "$DRIVER" netdev "$PEER_NETDEV")
 
 two_namespaces() {
 	{
@@ -76,9 +76,12 @@ echo '+memory +rdma' >/sys/fs/cgroup/cgroup.subtree_control
 [ -z "${SHARE-}" ] || mount -t 9p -o trans=virtio,msize=512000,cache=mmap share /share
 
 # libibverbs loads every provider that is listed here, in every process.
-find /etc/libibverbs.d -type f ! -name "$PROVIDER.driver" -delete
-if [ "$PROVIDER" = rxe ]; then modprobe rdma_rxe; else modprobe siw; fi
-case $role-$PROVIDER in
+[ ! -d /etc/libibverbs.d ] || find /etc/libibverbs.d -type f ! -name "$DRIVER.driver" -delete
+# The guest has no udev to load these.
+[[ $KERNEL != stock* ]] || modprobe -a rdma_ucm virtio_net
+# shellcheck disable=SC2086 # the habits are words
+if [ "$DRIVER" = rxe ]; then modprobe rdma_rxe ${HABITS-}; else modprobe siw; fi
+case $role-$DRIVER in
 only-rxe) two_namespaces ;;
 only-siw) one_namespace ;;
 first-*) first_guest ;;

@@ -12,8 +12,8 @@ mkdir "$work/fixture"
 # lab COMMAND... runs with none of this run's settings, and sets output and status.
 lab() {
 	status=0
-	output=$(env -u TEST -u CASE -u QUICK -u KERNEL -u PROVIDER -u DEADLINE -u SHARE -u GDB \
-		MODULE=none PRODUCT=none "$@" 2>"$work/stderr") || status=$?
+	output=$(env -u TEST -u CASE -u QUICK -u KERNEL -u PROVIDER -u HABITS -u DEADLINE -u SHARE \
+		-u GDB MODULE=none PRODUCT=none "$@" 2>"$work/stderr") || status=$?
 	echo "$output"
 	cat "$work/stderr"
 }

@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* The driver works on a device with each of the habits of cards; see lab/strict/card.c. */
+#include <sched.h>
+#include <sys/sendfile.h>
+
+#include "support/harness.h"
+#include "support/holder.h"
+
+#define PARAMETERS "/sys/module/rdma_rxe/parameters/"
+
+static long counter(const char *name)
+{
+	return atol(read_text(PARAMETERS "%s", name));
+}
+
+/* Each test may change any habit, and the next starts with those of the run again. */
+#define SAVED "/tmp/habits"
+
+static void restore_habits(void)
+{
+	write_text(PARAMETERS "stall", "0");
+	shell("on-peer tc qdisc delete dev $PEER_NETDEV root 2>/dev/null; "
+	      "set-habits $(tr : = <" SAVED ") && rm " SAVED);
+}
+
+FIXTURE(card) {};
+
+FIXTURE_SETUP(card)
+{
+	/* A test that fails may not get as far as its teardown. */
+	if (!access(SAVED, F_OK))
+		restore_habits();
+	shell("cd " PARAMETERS " && grep -H . $(find * -perm -200) >" SAVED);
+}
+
+FIXTURE_TEARDOWN(card)
+{
+	restore_habits();
+}
+
+/* Loses every packet that the peer sends, or stops doing so. */
+static void mute_peer(bool muted)
+{
+	shell("on-peer tc qdisc replace dev $PEER_NETDEV root netem loss %d%%", muted ? 100 : 0);
+}
+
+/* Sends until the receive ring has grown to @size. */
+static void grow(struct pair *pair, uint32_t size)
+{
+	for (int round = 0; receiving(pair->far.fd).ring_size < size; round++) {
+		REQUIRE(round < 20);
+		transfer(&pair->near, &pair->far, 2 * size);
+	}
+}
+
+TEST_F(card, bytes_cross_bounce_buffers_on_each_path)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	struct holder holder;
+	int file;
+
+	converse(&pair);
+	grow(&pair, 128 * KIB);
+	file = pattern_file(pair.near.sent, 10000);
+	ASSERT_EQ(10000, sendfile(pair.near.fd, file, &(off_t){ 0 }, 10000));
+	pair.near.sent += 10000;
+	get(&pair.far, 10000);
+
+	holder = holder_open(&pair.near);
+	holder_move(&holder, RDMAFD_SEND, 5000);
+	get(&pair.far, 5000);
+	put(&pair.far, 5000);
+	holder_move(&holder, RDMAFD_RECEIVE, 5000);
+	require_paths(&pair.near, 5000, 5000);
+}
+
+TEST_F(card, missed_event_leaves_the_queue_unarmed)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	long missed = counter("missed_events");
+
+	write_text(PARAMETERS "miss_disarms", "1");
+	write_text(PARAMETERS "miss_every", "3");
+	for (int round = 0; round < 20; round++) {
+		pthread_t writer = when_asleep(put_byte, &pair.near);
+
+		/* poll() looks once more when its time is up, so only the clock shows a lost wakeup. */
+		int64_t start = now_ms();
+
+		await_event(pair.far.fd, POLLIN);
+		ASSERT_LT(now_ms() - start, PATIENCE);
+		get(&pair.far, 1);
+		thread_join(writer);
+	}
+	ASSERT_GT(counter("missed_events"), missed);
+}
+
+TEST_F(card, unread_bytes_outlast_growth_and_the_device_mapping)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	uint32_t size = receiving(pair.far.fd).ring_size;
+
+	/* The last bytes move from the first ring to the second, where the device has not put them. */
+	for (int64_t start = now_ms();;) {
+		int unread = ep_unread(pair.far.fd);
+
+		if (receiving(pair.far.fd).ring_size > size)
+			break;
+		REQUIRE(now_ms() - start < PATIENCE);
+		if (unread > 100)
+			get(&pair.far, unread - 100);
+		if (pair.near.sent - pair.far.received < 2 * size)
+			put_some(&pair.near, size, MSG_DONTWAIT);
+	}
+	AWAIT(ep_unread(pair.far.fd) == (int)(pair.near.sent - pair.far.received));
+	end_close(&pair.near);
+	await_event(pair.far.fd, POLLRDHUP);
+	/* This returns once every mapping has been undone. */
+	shell("set-habits");
+	catch_up(&pair.far, &pair.near);
+}
+
+TEST_F(card, regions_use_a_page_size_that_the_device_has)
+{
+	struct pair pair;
+
+	shell("set-habits page_size_cap=0x2000 bounce=0");
+	pair = pair_open(RDMA, 0);
+	converse(&pair);
+	grow(&pair, 128 * KIB);
+}
+
+TEST_F(card, contiguous_pages_share_a_scatter_entry)
+{
+	struct pair pair;
+	long entries;
+
+	shell("set-habits bounce=0");
+	pair = pair_open(RDMA, 0);
+	grow(&pair, 512 * KIB);
+	entries = counter("write_entries");
+	transfer(&pair.near, &pair.far, MIB);
+	ASSERT_LT(counter("write_entries") - entries, MIB / getpagesize() / 2);
+}
+
+/* Makes the calls that must never wait for firmware, and says that it has. */
+static void *call_without_blocking(void *argument)
+{
+	struct pair *pair = argument;
+
+	events_now(pair->near.fd);
+	events_now(pair->far.fd);
+	put_some(&pair->near, 64 * KIB, MSG_DONTWAIT);
+	get_some(&pair->far, 64 * KIB, MSG_DONTWAIT);
+	return NULL;
+}
+
+TEST_F(card, calls_do_not_wait_for_a_ring_to_be_registered)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	uint32_t size = receiving(pair.far.fd).ring_size;
+	uint64_t stalled_at = UINT64_MAX;
+
+	converse(&pair);
+	write_text(PARAMETERS "stall", "1");
+	/* The stream goes on in the old ring for as long as the new one takes. */
+	for (int64_t start = now_ms(); pair.far.received < stalled_at ||
+				       pair.far.received - stalled_at < 4 * size;) {
+		pthread_t caller = thread_start(call_without_blocking, &pair);
+
+		if (pthread_timedjoin_np(caller, NULL,
+					 &(struct timespec){ time(NULL) + PATIENCE / 1000, 0 })) {
+			write_text(PARAMETERS "stall", "0");
+			FAIL("a call waits for the device's firmware");
+		}
+		if (stalled_at == UINT64_MAX && counter("pending_commands"))
+			stalled_at = pair.far.received;
+		if (now_ms() - start > 2 * PATIENCE) {
+			write_text(PARAMETERS "stall", "0");
+			FAIL("the stream has stopped, or its ring does not grow");
+		}
+	}
+	write_text(PARAMETERS "stall", "0");
+	AWAIT((transfer(&pair.near, &pair.far, size), receiving(pair.far.fd).ring_size > size));
+}
+
+TEST_F(card, io_and_close_leave_commands_to_workers)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	long all = counter("commands"), by_processes = counter("process_commands");
+
+	grow(&pair, 512 * KIB);
+	end_close(&pair.near);
+	ASSERT_EQ(0, get_rest(&pair.far));
+	end_close(&pair.far);
+	ASSERT_GT(counter("commands"), all);
+	ASSERT_EQ(by_processes, counter("process_commands"));
+}
+
+TEST_F(card, lost_reset_is_repeated)
+{
+	struct pair pair = pair_open(RDMA, 0);
+
+	converse(&pair);
+	mute_peer(true);
+	end_reset(&pair.far);
+	/* Long enough for a teardown that waits for nothing to have finished. */
+	sleep_us(10 * GLANCE * 1000);
+	mute_peer(false);
+	await_event(pair.near.fd, POLLHUP);
+}
+
+/* The server still has a connection to the queue pair number that the restarted peer uses again. */
+TEST_F(card, connect_survives_a_stale_connection)
+{
+	struct pair old, new;
+
+	shell("set-habits reuse_qp_numbers=1");
+	old = pair_open(RDMA, 0);
+	converse(&old);
+	mute_peer(true);
+	shell("on-peer rdma link delete $PEER_DEVICE && "
+	      "on-peer rdma link add $PEER_DEVICE type rxe netdev $PEER_NETDEV");
+	mute_peer(false);
+	new = pair_open(RDMA, 0);
+	converse(&new);
+	await_event(old.near.fd, POLLHUP);
+}
+
+static long vector_uses(int vector)
+{
+	const char *text = read_text(PARAMETERS "vector_uses");
+
+	while (vector--)
+		text = strchr(text, ',') + 1;
+	return atol(text);
+}
+
+TEST_F(card, interrupts_follow_the_cpu_of_the_caller)
+{
+	for (int cpu = 0; cpu < 2; cpu++) {
+		long uses = vector_uses(cpu);
+		cpu_set_t set;
+
+		CPU_ZERO(&set);
+		CPU_SET(cpu, &set);
+		TRY(sched_setaffinity(0, sizeof(set), &set));
+		for (int i = 0; i < 4; i++)
+			pair_open(RDMA, 0);
+		/* At least the ends that connect; a server's end is made before any call accepts it. */
+		ASSERT_GE(vector_uses(cpu) - uses, 4);
+	}
+}
+
+TEST_F(card, timeouts_do_not_depend_on_the_acknowledgement_delay)
+{
+	long timeout;
+
+	shell("set-habits ack_delay=15");
+	pair_open(RDMA, 0);
+	timeout = counter("ack_timeout");
+	ASSERT_GT(timeout, 0);
+	shell("set-habits ack_delay=16");
+	pair_open(RDMA, 0);
+	ASSERT_EQ(timeout, counter("ack_timeout"));
+}

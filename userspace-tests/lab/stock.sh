@@ -1,0 +1,88 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# Prints the directory of the headers of Debian's unmodified kernel, fetching it
+# if it is missing. Beside the headers are the image, the modules that the lab
+# uses and an initramfs, where a kernel of the lab's own has them. Runs inside the lab.
+#
+#   stock.sh SERIES
+set -euo pipefail
+# shellcheck source=common.sh
+. "$(dirname "$0")/common.sh"
+
+series=$1
+packaging=$LAB/../../packaging
+# What mounts the root, and what kernel.config has besides.
+boot_modules=(9pnet_virtio 9p overlay)
+other_modules=(rdma_rxe rdma_ucm ib_uverbs veth dummy bonding 8021q sch_netem virtio_net
+	tcp_diag udp_diag unix_diag smc_diag tls xfrm_user)
+out=/cache/kernel-stock-$series-$({
+	rustc --version && bindgen --version && echo "${other_modules[*]}"
+	cat "$LAB/guest/initramfs.sh" "$packaging/rust-metadata.mk"
+} | digest)
+
+fetch() {
+	local package
+	apt-get update
+	release=$(apt-cache pkgnames linux-modules- | sed -n "s/^linux-modules-\($series\.[^-]*-amd64\)$/\1/p" |
+		sort -V | tail -n 1)
+	[ -n "$release" ] || die "Debian offers no kernel of the series $series"
+	cd "$out/apt"
+	apt-get download linux-{base,binary,modules,headers}-"$release" \
+		"linux-headers-${release%-*}-common" "linux-kbuild-${release%-*}"
+	for package in *.deb; do
+		dpkg-deb --extract "$package" "$out"
+	done
+	ln -s "usr/src/linux-headers-$release" "$out/headers"
+	# This is the only file of the packages that knows where they are installed.
+	sed -i "s|/usr/src/|$out&|" "$out/headers/Makefile"
+}
+
+# needed MODULE... prints the files of these modules, each after those that it needs.
+needed() {
+	local name file
+	for name; do
+		file=$(grep -m 1 "/${name//[-_]/[-_]}\.ko$" "$modules/modules.order") || continue
+		# shellcheck disable=SC2046 # the names are words
+		needed $(modinfo -F depends "$modules/$file".* | tr , ' ')
+		echo "$file"
+	done | awk '!seen[$0]++'
+}
+
+lay_out() {
+	local file installed=$kdir/installed/lib/modules/$release initramfs=$out/initramfs
+	# The lab copies and indexes the modules for each run, and there are thousands.
+	for file in $(needed "${boot_modules[@]}" "${other_modules[@]}"); do
+		xz -dc "$modules/$file.xz" | install -D -m 644 /dev/stdin "$installed/$file"
+	done
+	cp "$modules"/modules.{order,builtin,builtin.modinfo} "$installed"
+	ln -s "$kdir" "$installed/build"
+	depmod -b "$kdir/installed" "$release"
+	install -D -m 644 "$modules/vmlinuz" "$kdir/arch/x86/boot/bzImage"
+
+	install -D "$LAB/guest/initramfs.sh" "$initramfs/init"
+	install -D /usr/bin/busybox "$initramfs/bin/sh"
+	for file in $(needed "${boot_modules[@]}"); do
+		cp "$installed/$file" "$initramfs"
+		echo "${file##*/}" >>"$initramfs/modules"
+	done
+	(cd "$initramfs" && find . | busybox cpio -o -H newc >"$kdir/initramfs.cpio")
+}
+
+build() {
+	rm -rf "$out"
+	private_apt "$out/apt" </etc/apt/sources.list
+	step "fetching Debian's Linux $series" "$out/log" fetch
+	kdir=$(realpath "$out/headers")
+	release=$(<"$kdir/include/config/kernel.release")
+	modules=$out/usr/lib/modules/$release
+	step "preparing Linux $release to boot" "$out/log" lay_out
+	step "making its Rust metadata (about 2 minutes, once)" "$out/log" \
+		"$packaging/kbuild.sh" "$kdir" --version
+	rm -rf "$out"/{apt,initramfs,usr/lib/modules}
+	touch "$out/complete"
+}
+
+exec 9>"$out.lock"
+flock 9
+[ -f "$out/complete" ] || build
+realpath "$out/headers"
