@@ -29,11 +29,6 @@ enum rdmafd_constant {
 	CONSTANT(FIONREAD), CONSTANT(SIOCOUTQ), CONSTANT(SIOCOUTQNSD), CONSTANT(SIOCATMARK),
 	CONSTANT(SOCK_STREAM), CONSTANT(SOCK_DGRAM), CONSTANT(SS_UNCONNECTED),
 	CONSTANT(TCP_LISTEN), CONSTANT(TCP_CLOSE),
-	CONSTANT(IPPROTO_IP), CONSTANT(IPPROTO_IPV6), CONSTANT(IPPROTO_TCP),
-	CONSTANT(IP_TOS), CONSTANT(IP_TTL), CONSTANT(IPV6_V6ONLY), CONSTANT(IPV6_TCLASS),
-	CONSTANT(TCP_NODELAY), CONSTANT(TCP_CORK), CONSTANT(TCP_MAXSEG), CONSTANT(TCP_KEEPIDLE),
-	CONSTANT(TCP_KEEPINTVL), CONSTANT(TCP_KEEPCNT), CONSTANT(TCP_USER_TIMEOUT),
-	CONSTANT(TCP_NOTSENT_LOWAT),
 };
 
 /* Tasks, time and accounting */
@@ -43,6 +38,9 @@ struct net *rdmafd_get_current_net(void) { return get_net(current->nsproxy->net_
 void rdmafd_put_net(struct net *net) { put_net(net); }
 u64 rdmafd_net_cookie(const struct net *net) { return net->net_cookie; }
 struct pid *rdmafd_get_current_tgid(void) { return get_pid(task_tgid(current)); }
+const struct cred *rdmafd_current_cred(void) { return current_cred(); }
+const struct cred *rdmafd_override_creds(const struct cred *cred) { return override_creds(cred); }
+void rdmafd_revert_creds(const struct cred *cred) { revert_creds(cred); }
 kuid_t rdmafd_current_uid(void) { return current_uid(); }
 bool rdmafd_capable(int capability) { return ns_capable_noaudit(&init_user_ns, capability); }
 kuid_t rdmafd_make_kuid(uid_t uid) { return make_kuid(current_user_ns(), uid); }
@@ -94,5 +92,7 @@ unsigned int rdmafd_sk_state(const struct sock *sk) { return READ_ONCE(sk->sk_st
 int rdmafd_sk_bound_dev_if(const struct sock *sk) { return READ_ONCE(sk->sk_bound_dev_if); }
 bool rdmafd_sk_reuseport(const struct sock *sk) { return sk->sk_reuseport; }
 bool rdmafd_ipv6_only_sock(const struct sock *sk) { return ipv6_only_sock(sk); }
+struct dst_entry *rdmafd_sk_dst_get(struct sock *sk) { return sk_dst_get(sk); }
+u32 rdmafd_dst_mtu(const struct dst_entry *dst) { return dst_mtu(dst); }
 sockptr_t rdmafd_user_sockptr(void *pointer) { return USER_SOCKPTR((__force void __user *)pointer); }
 sockptr_t rdmafd_kernel_sockptr(void *pointer) { return KERNEL_SOCKPTR(pointer); }

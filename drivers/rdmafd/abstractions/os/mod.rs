@@ -10,6 +10,7 @@ pub(crate) mod misc;
 pub(crate) mod module;
 pub(crate) mod pages;
 pub(crate) mod socket;
+pub(crate) mod sockopt;
 pub(crate) mod stream_file;
 pub(crate) mod task;
 pub(crate) mod wait;

@@ -40,34 +40,6 @@ pub(crate) mod message {
         DONTWAIT | NOSIGNAL | MORE | EOR | PEEK | WAITALL | TRUNC | c::MSG_OOB | c::MSG_DONTROUTE;
 }
 
-/// The level and the name of the options that an accepted socket has from its listener, and whose
-/// values are plain bytes.
-pub(crate) const INHERITED_OPTIONS: [(u32, u32); 23] = [
-    (c::SOL_SOCKET, c::SO_REUSEADDR),
-    (c::SOL_SOCKET, c::SO_REUSEPORT),
-    (c::SOL_SOCKET, c::SO_KEEPALIVE),
-    (c::SOL_SOCKET, c::SO_LINGER),
-    (c::SOL_SOCKET, c::SO_RCVBUF),
-    (c::SOL_SOCKET, c::SO_SNDBUF),
-    (c::SOL_SOCKET, c::SO_RCVLOWAT),
-    (c::SOL_SOCKET, c::SO_RCVTIMEO_OLD),
-    (c::SOL_SOCKET, c::SO_SNDTIMEO_OLD),
-    (c::SOL_SOCKET, c::SO_OOBINLINE),
-    (c::SOL_SOCKET, c::SO_PRIORITY),
-    (c::C_IPPROTO_TCP, c::C_TCP_NODELAY),
-    (c::C_IPPROTO_TCP, c::C_TCP_CORK),
-    (c::C_IPPROTO_TCP, c::C_TCP_MAXSEG),
-    (c::C_IPPROTO_TCP, c::C_TCP_KEEPIDLE),
-    (c::C_IPPROTO_TCP, c::C_TCP_KEEPINTVL),
-    (c::C_IPPROTO_TCP, c::C_TCP_KEEPCNT),
-    (c::C_IPPROTO_TCP, c::C_TCP_USER_TIMEOUT),
-    (c::C_IPPROTO_TCP, c::C_TCP_NOTSENT_LOWAT),
-    (c::C_IPPROTO_IP, c::C_IP_TOS),
-    (c::C_IPPROTO_IP, c::C_IP_TTL),
-    (c::C_IPPROTO_IPV6, c::C_IPV6_V6ONLY),
-    (c::C_IPPROTO_IPV6, c::C_IPV6_TCLASS),
-];
-
 /// The local address that `net` would use to reach `peer`.
 pub(crate) fn route_source(net: &Net, peer: SocketAddr) -> Result<SocketAddr> {
     let (family, kind) = (address::family(&peer).into(), c::C_SOCK_DGRAM as c_int);
@@ -189,6 +161,10 @@ impl Socket {
 
     pub(crate) fn into_file(self) -> ARef<File> {
         self.file
+    }
+
+    pub(super) fn as_raw(&self) -> *mut c::socket {
+        self.raw
     }
 
     fn sk(&self) -> *mut c::sock {
@@ -393,62 +369,5 @@ impl Socket {
     pub(crate) fn waiters(&self) -> Head<'_> {
         // SAFETY: The queue is part of the socket, which `self` keeps alive.
         Head(unsafe { &raw mut (*self.raw).wq.wait }, PhantomData)
-    }
-
-    /// `setsockopt(2)` for the calling task.
-    pub(crate) fn set_option(&self, level: i32, name: i32, value: UserPtr, length: i32) -> Result {
-        // SAFETY: The socket is alive, and checks the user's pointer.
-        to_result(unsafe {
-            let value = c::rdmafd_user_sockptr(value.as_mut_ptr());
-            c::do_sock_setsockopt(
-                self.raw,
-                c::rdmafd_in_compat_syscall(),
-                level,
-                name,
-                value,
-                length,
-            )
-        })
-    }
-
-    /// Sets `INHERITED_OPTIONS[index]` from bytes that a task like the calling one gave earlier.
-    pub(crate) fn inherit_option(&self, index: usize, value: &[u8]) -> Result {
-        let &(level, name) = INHERITED_OPTIONS.get(index).ok_or(EINVAL)?;
-        let (level, name, length) = (level as c_int, name as c_int, value.len().try_into()?);
-        // SAFETY: The socket is alive. These options only read their value, within its length.
-        to_result(unsafe {
-            let value = c::rdmafd_kernel_sockptr(value.as_ptr().cast_mut().cast());
-            c::do_sock_setsockopt(
-                self.raw,
-                c::rdmafd_in_compat_syscall(),
-                level,
-                name,
-                value,
-                length,
-            )
-        })
-    }
-
-    /// `getsockopt(2)` for the calling task.
-    pub(crate) fn get_option(
-        &self,
-        level: i32,
-        name: i32,
-        value: UserPtr,
-        length: UserPtr,
-    ) -> Result {
-        // SAFETY: The socket is alive, and checks the user's pointers.
-        to_result(unsafe {
-            let value = c::rdmafd_user_sockptr(value.as_mut_ptr());
-            let length = c::rdmafd_user_sockptr(length.as_mut_ptr());
-            c::do_sock_getsockopt(
-                self.raw,
-                c::rdmafd_in_compat_syscall(),
-                level,
-                name,
-                value,
-                length,
-            )
-        })
     }
 }

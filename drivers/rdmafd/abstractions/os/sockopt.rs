@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Socket options, set and read for the calling task, or saved to be set on another socket.
+
+use super::{
+    address::{self, RawAddress},
+    c,
+    socket::Socket,
+    task::Net,
+};
+use core::{net::SocketAddr, ptr};
+use kernel::{
+    cred::Credential, error::to_result, prelude::*, sync::aref::ARef, uaccess::UserSlice,
+};
+
+/// The level and the name of a socket option.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Name(u32, u32);
+
+impl Name {
+    pub(crate) const IP_MTU: Self = Self(c::SOL_IP, c::IP_MTU);
+    pub(crate) const IPV6_MTU: Self = Self(c::SOL_IPV6, c::IPV6_MTU);
+    pub(crate) const TCP_MAXSEG: Self = Self(c::SOL_TCP, c::TCP_MAXSEG);
+
+    pub(crate) fn new(level: i32, name: i32) -> Self {
+        Self(level as u32, name as u32)
+    }
+
+    /// Whether TCP gives an accepted socket its listener's value of this option.
+    ///
+    /// [`Saved`] relies on each of these taking at most [`Saved::CAPACITY`] plain bytes, which
+    /// hold no pointer and no descriptor.
+    fn is_inherited(self) -> bool {
+        let inherited = match self.0 {
+            c::SOL_SOCKET => INHERITED_SOCKET,
+            c::SOL_IP => INHERITED_IP,
+            c::SOL_IPV6 => INHERITED_IPV6,
+            c::SOL_TCP => INHERITED_TCP,
+            _ => &[],
+        };
+        inherited.contains(&self.1)
+    }
+}
+
+macro_rules! names {
+    ($($name:ident)*) => { &[$(c::$name),*] };
+}
+
+const INHERITED_SOCKET: &[u32] = names! {
+    SO_BINDTODEVICE SO_BINDTOIFINDEX SO_BROADCAST SO_BUF_LOCK SO_BUSY_POLL SO_BUSY_POLL_BUDGET
+    SO_DEBUG SO_DONTROUTE SO_KEEPALIVE SO_LINGER SO_LOCK_FILTER SO_MARK SO_MAX_PACING_RATE SO_NOFCS
+    SO_NO_CHECK SO_OOBINLINE SO_PEEK_OFF SO_PREFER_BUSY_POLL SO_RCVBUF SO_RCVBUFFORCE SO_RCVLOWAT
+    SO_RCVMARK SO_RCVPRIORITY SO_RCVTIMEO_NEW SO_RCVTIMEO_OLD SO_REUSEADDR SO_REUSEPORT SO_RXQ_OVFL
+    SO_SELECT_ERR_QUEUE SO_SNDBUF SO_SNDBUFFORCE SO_SNDTIMEO_NEW SO_SNDTIMEO_OLD SO_TIMESTAMPING_NEW
+    SO_TIMESTAMPING_OLD SO_TIMESTAMPNS_NEW SO_TIMESTAMPNS_OLD SO_TIMESTAMP_NEW SO_TIMESTAMP_OLD
+    SO_TXREHASH SO_TXTIME SO_WIFI_STATUS SO_ZEROCOPY
+};
+const INHERITED_IP: &[u32] = names! {
+    IP_BIND_ADDRESS_NO_PORT IP_CHECKSUM IP_FREEBIND IP_LOCAL_PORT_RANGE IP_MINTTL IP_MTU_DISCOVER
+    IP_MULTICAST_ALL IP_MULTICAST_LOOP IP_PASSSEC IP_PKTINFO IP_RECVERR IP_RECVERR_RFC4884
+    IP_RECVOPTS IP_RECVORIGDSTADDR IP_RECVTOS IP_RECVTTL IP_RETOPTS IP_TOS IP_TRANSPARENT IP_TTL
+    IP_UNICAST_IF
+};
+const INHERITED_IPV6: &[u32] = names! {
+    IPV6_2292DSTOPTS IPV6_2292HOPLIMIT IPV6_2292HOPOPTS IPV6_2292PKTINFO IPV6_2292RTHDR
+    IPV6_ADDR_PREFERENCES IPV6_AUTOFLOWLABEL IPV6_DONTFRAG IPV6_FLOWINFO IPV6_FLOWINFO_SEND
+    IPV6_FREEBIND IPV6_MINHOPCOUNT IPV6_MTU IPV6_MTU_DISCOVER IPV6_MULTICAST_ALL IPV6_MULTICAST_LOOP
+    IPV6_RECVDSTOPTS IPV6_RECVERR IPV6_RECVERR_RFC4884 IPV6_RECVFRAGSIZE IPV6_RECVHOPLIMIT
+    IPV6_RECVHOPOPTS IPV6_RECVORIGDSTADDR IPV6_RECVPATHMTU IPV6_RECVPKTINFO IPV6_RECVRTHDR
+    IPV6_RECVTCLASS IPV6_ROUTER_ALERT_ISOLATE IPV6_TCLASS IPV6_TRANSPARENT IPV6_UNICAST_HOPS
+    IPV6_UNICAST_IF IPV6_V6ONLY
+};
+const INHERITED_TCP: &[u32] = names! {
+    TCP_CONGESTION TCP_CORK TCP_DELACK_MAX_US TCP_FASTOPEN_CONNECT TCP_FASTOPEN_NO_COOKIE TCP_INQ
+    TCP_KEEPCNT TCP_KEEPIDLE TCP_KEEPINTVL TCP_LINGER2 TCP_MAXSEG TCP_NODELAY TCP_NOTSENT_LOWAT
+    TCP_QUICKACK TCP_RTO_MAX_MS TCP_RTO_MIN_US TCP_SAVE_SYN TCP_SYNCNT TCP_THIN_LINEAR_TIMEOUTS
+    TCP_TX_DELAY TCP_USER_TIMEOUT TCP_WINDOW_CLAMP
+};
+
+/// A call that set an inherited option, kept so that it can be repeated on an accepted socket.
+///
+/// # Invariants
+///
+/// `name` is an inherited option, and `length` is at most [`Self::CAPACITY`].
+#[derive(Clone)]
+pub(crate) struct Saved {
+    name: Name,
+    value: [u8; Self::CAPACITY],
+    length: usize,
+    /// Some options need a privilege, which a server often gives up before it accepts.
+    caller: ARef<Credential>,
+}
+
+impl Saved {
+    const CAPACITY: usize = 16;
+
+    /// Saves the calling task's value. Returns `None` if the option is not inherited.
+    pub(crate) fn new(name: Name, from: UserPtr, length: usize) -> Result<Option<Self>> {
+        if !name.is_inherited() {
+            return Ok(None);
+        }
+        let (mut value, length) = ([0; Self::CAPACITY], length.min(Self::CAPACITY));
+        let mut reader = UserSlice::new(from, length).reader();
+        reader.read_slice(&mut value[..length])?;
+        // SAFETY: Only a task itself replaces its credentials, so they outlive this statement.
+        let caller = unsafe { Credential::from_ptr(c::rdmafd_current_cred()) }.into();
+        Ok(Some(Self {
+            name,
+            value,
+            length,
+            caller,
+        }))
+    }
+
+    pub(crate) fn name(&self) -> Name {
+        self.name
+    }
+
+    /// The value of an option that takes an `int`.
+    pub(crate) fn number(&self) -> u32 {
+        let [a, b, c, d, ..] = self.value;
+        u32::from_ne_bytes([a, b, c, d])
+    }
+}
+
+impl Socket {
+    /// # Safety
+    ///
+    /// If `value` is a kernel pointer, it must have `length` bytes, and the option must read
+    /// nothing else.
+    unsafe fn set(&self, Name(level, name): Name, value: c::sockptr_t, length: usize) -> Result {
+        let (level, name, length) = (level as c_int, name as c_int, length.try_into()?);
+        // SAFETY: The socket is alive, and checks a user pointer. The caller vouches for any other.
+        to_result(unsafe {
+            let compat = c::rdmafd_in_compat_syscall();
+            c::do_sock_setsockopt(self.as_raw(), compat, level, name, value, length)
+        })
+    }
+
+    /// `setsockopt(2)` for the calling task.
+    pub(crate) fn set_option(&self, name: Name, value: UserPtr, length: usize) -> Result {
+        // SAFETY: The value is a user pointer.
+        unsafe { self.set(name, c::rdmafd_user_sockptr(value.as_mut_ptr()), length) }
+    }
+
+    /// Gives a new socket the options of its listener, as TCP's accept does.
+    pub(crate) fn inherit(&self, options: &[Saved]) {
+        // An accepted socket is no less usable without an option, so failures are ignored.
+        for saved in options {
+            let value = saved.value.as_ptr().cast_mut().cast();
+            // SAFETY: By the invariants of `Saved`, the option reads only the saved bytes. `saved`
+            // keeps the credentials alive until the task has its own again.
+            unsafe {
+                let own = c::rdmafd_override_creds(saved.caller.as_ptr());
+                let _ = self.set(saved.name, c::rdmafd_kernel_sockptr(value), saved.length);
+                c::rdmafd_revert_creds(own);
+            }
+        }
+        // `IP_TOS` also sets the priority, which TCP does not pass on.
+        // SAFETY: The socket is alive, and keeps its `sk` until it is released.
+        unsafe { c::sock_set_priority((*self.as_raw()).sk, 0) };
+    }
+
+    /// `getsockopt(2)` for the calling task.
+    pub(crate) fn get_option(&self, name: Name, value: UserPtr, length: UserPtr) -> Result {
+        let (level, name) = (name.0 as c_int, name.1 as c_int);
+        // SAFETY: The socket is alive, and checks the user's pointers.
+        to_result(unsafe {
+            let value = c::rdmafd_user_sockptr(value.as_mut_ptr());
+            let length = c::rdmafd_user_sockptr(length.as_mut_ptr());
+            let compat = c::rdmafd_in_compat_syscall();
+            c::do_sock_getsockopt(self.as_raw(), compat, level, name, value, length)
+        })
+    }
+}
+
+/// The MTU of the route from `net` to `peer`.
+pub(crate) fn route_mtu(net: &Net, peer: SocketAddr) -> Result<u32> {
+    let (family, kind) = (address::family(&peer).into(), c::C_SOCK_DGRAM as c_int);
+    let (mut socket, mut peer) = (ptr::null_mut(), RawAddress::from(peer));
+    // SAFETY: The namespace outlives the socket, and the socket and the route are ours until they
+    // are released here. The address is valid for its length. Connecting a datagram socket only
+    // looks up the route.
+    unsafe {
+        to_result(c::sock_create_kern(
+            net.as_raw(),
+            family,
+            kind,
+            0,
+            &mut socket,
+        ))?;
+        let connected = c::kernel_connect(socket, peer.as_ptr(), RawAddress::LENGTH, 0);
+        let route = c::rdmafd_sk_dst_get((*socket).sk);
+        let mtu = (!route.is_null()).then(|| c::rdmafd_dst_mtu(route));
+        c::dst_release(route);
+        c::sock_release(socket);
+        to_result(connected).and(mtu.ok_or(ENOTCONN))
+    }
+}
