@@ -120,6 +120,12 @@ named_values! {
         Transports = RDMAFD_OPT_TRANSPORTS, "transports";
         /// As `SO_ERROR`.
         Error = RDMAFD_OPT_ERROR, "error";
+        /// As the time of `SO_LINGER`: how long the last close waits for the peer to have it all.
+        CloseWait = RDMAFD_OPT_CLOSE_WAIT, "close-wait";
+        /// As `SO_PEEK_OFF`; `RDMAFD_UNSET` turns it off.
+        PeekOffset = RDMAFD_OPT_PEEK_OFFSET, "peek-offset";
+        /// As `TCP_DEFER_ACCEPT`.
+        DeferAccept = RDMAFD_OPT_DEFER_ACCEPT, "defer-accept";
     }
 }
 
