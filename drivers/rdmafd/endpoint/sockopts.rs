@@ -24,6 +24,9 @@ const IPV4_HEADER: u32 = 20;
 const IPV6_HEADER: u32 = 40;
 const TCP_HEADER: u32 = 20;
 const TCP_TIMESTAMPS: u32 = 12;
+/// The packet sizes that TCP assumes until its handshake ends.
+const IPV4_FIRST_MTU: u32 = 576;
+const IPV6_FIRST_MTU: u32 = 1280;
 
 /// The inherited options that were set before the endpoint had a connection, oldest first.
 #[derive(Default)]
@@ -106,11 +109,12 @@ impl Endpoint {
         if name != Name::TCP_MAXSEG {
             return Some(mtu);
         }
-        let ip_header = if peer.is_ipv4() {
-            IPV4_HEADER
+        let (ip_header, first_mtu) = if peer.is_ipv4() {
+            (IPV4_HEADER, IPV4_FIRST_MTU)
         } else {
-            IPV6_HEADER
+            (IPV6_HEADER, IPV6_FIRST_MTU)
         };
+        let mtu = self.open_connection().map_or(first_mtu, |_| mtu);
         let segment = mtu.saturating_sub(ip_header + TCP_HEADER);
         let limit = self.lock().settings.segment_limit().unwrap_or(segment);
         Some(segment.min(limit).saturating_sub(TCP_TIMESTAMPS))
