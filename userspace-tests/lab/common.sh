@@ -39,9 +39,10 @@ step() {
 private_apt() {
 	mkdir -p "$1"/{lists,archives}/partial "$1/none"
 	cat >"$1/sources.list"
+	: >"$1/status"
 	cat >"$1/apt.conf" <<-END
 		Dir::State "$1";
-		Dir::State::status "/dev/null";
+		Dir::State::status "$1/status";
 		Dir::Cache "$1";
 		Dir::Etc::SourceList "$1/sources.list";
 		Dir::Etc::SourceParts "$1/none";

@@ -7,8 +7,11 @@ $(foreach name,CMD ARGS CASE,$(eval override export $(name) := $$(value $(name))
 lab := userspace-tests/lab
 
 .PHONY: vm gdb test test-cpython soak list demo bench deb lint format generate
-vm gdb test soak list demo:
+vm gdb test soak list:
 	@$(lab)/enter.sh $(lab)/run.py $@
+
+demo:
+	@KERNEL="$${KERNEL:-stock}" $(lab)/enter.sh --demo $(lab)/run.py $@
 
 test-cpython:
 	@TEST=programs/cpython $(lab)/enter.sh $(lab)/run.py test
