@@ -362,7 +362,7 @@ enum rdmafd_cause {
 	RDMAFD_CAUSE_BUFFER = 8,
 	/* The connection failed, or the holder's control page made no sense. */
 	RDMAFD_CAUSE_ERROR = 9,
-	/* The ring changed size; this is not counted as a migration. */
+	/* Never reported: a direction stays on the fast path while its ring changes size. */
 	RDMAFD_CAUSE_RESIZE = 10,
 	/* The causes that RDMAFD_IOC_MIGRATE accepts: */
 	RDMAFD_CAUSE_REQUEST = 16,
@@ -373,7 +373,7 @@ enum rdmafd_cause {
 
 /**
  * struct rdmafd_buffer - pins memory for sending, or lets it go
- * @address: writable memory, private or shared; zero to unregister
+ * @address: readable memory, private or shared; zero to unregister
  * @length: at most 1 GiB; zero to unregister
  * @handle: out of register, into unregister; good on this connection only
  * @flags: zero
@@ -520,6 +520,8 @@ enum rdmafd_failure {
  * @waiting: enum rdmafd_waiting
  * @holder_pid: the lease's holder, if the caller may see it; otherwise 0
  * @shut: 1 once the stream has been ended in this direction
+ * @rtt: the smoothed round-trip time in microseconds; 0 if none was measured (send only)
+ * @rtt_variation: its mean deviation (send only)
  * @reserved: zero
  */
 struct rdmafd_direction_status {
@@ -538,7 +540,9 @@ struct rdmafd_direction_status {
 	__u32 waiting;
 	__s32 holder_pid;
 	__u32 shut;
-	__aligned_u64 reserved[5];
+	__u32 rtt;
+	__u32 rtt_variation;
+	__aligned_u64 reserved[4];
 };
 
 /**

@@ -46,8 +46,8 @@ module! {
             description: "MiB of rings and queues for each user (default: a quarter of memory)",
         },
         max_closing: u32 {
-            default: 1024,
-            description: "Closed connections of each user that may still have data to send",
+            default: 0,
+            description: "Closed connections with unsent data at which a user's new ones are refused (default: no limit)",
         },
         tcp_fallback: bool {
             default: true,

@@ -125,7 +125,6 @@ TEST_F(bad, pointer_inside_a_structure)
 
 TEST_F(bad, result_that_cannot_be_written)
 {
-	static const unsigned char bytes[16];
 	void *page = shared_memory(4096);
 	int next = TRY(dup(0));
 
@@ -148,7 +147,8 @@ TEST_F(bad, result_that_cannot_be_written)
 	};
 	TRY(mprotect(page, 4096, PROT_READ));
 	EXPECT_ERRNO(EFAULT, ioctl(self->fd, RDMAFD_IOC_REGISTER, page));
-	EXPECT_ERRNO(EFAULT, CALL(self->fd, REGISTER, buffer, user_pointer(bytes), sizeof(bytes), 0, 0));
+	TRY(mprotect(page, 4096, PROT_NONE));
+	EXPECT_ERRNO(EFAULT, CALL(self->fd, REGISTER, buffer, user_pointer(page), 16, 0, 0));
 	EXPECT_EQ(0, ep_status(self->fd).registered);
 }
 

@@ -175,6 +175,17 @@ TEST_F(buffer, goes_with_a_token)
 	reap(child);
 }
 
+TEST_F(buffer, read_only_memory_can_be_sent)
+{
+	uint8_t *pages = self->memory - 100;
+
+	/* Its middle is read-only, and the rest is not. */
+	TRY(mprotect(pages + LENGTH / 4, LENGTH / 2, PROT_READ));
+	deliver(self, TRY(enrol(&self->near, self->memory, LENGTH)));
+	TRY(mprotect(pages, LENGTH, PROT_NONE));
+	ASSERT_ERRNO(EFAULT, enrol(&self->near, self->memory, LENGTH));
+}
+
 TEST_F(buffer, bad_handles_and_ranges)
 {
 	struct end *end = &self->near;

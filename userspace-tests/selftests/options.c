@@ -22,6 +22,9 @@ static const struct {
 	{ RDMAFD_OPT_REUSE_PORT, 0, 1 },
 	{ RDMAFD_OPT_RECEIVE_LOWAT, 1, 10 },
 	{ RDMAFD_OPT_FALLBACK_TIMEOUT, SECOND / 4, SECOND },
+	{ RDMAFD_OPT_CLOSE_WAIT, 0, 75 * SECOND },
+	{ RDMAFD_OPT_PEEK_OFFSET, RDMAFD_UNSET, 7 },
+	{ RDMAFD_OPT_DEFER_ACCEPT, 0, 1000 },
 	{ RDMAFD_OPT_TRANSPORTS, RDMAFD_TRANSPORT_RDMA, RDMAFD_TRANSPORT_RDMA },
 };
 
@@ -53,11 +56,11 @@ TEST_F(options, accepted_endpoint_starts_with_the_listeners)
 	TRY(ep_bind(self->fd, local_address(AF_INET6)));
 	TRY(ep_listen(self->fd, 1));
 	pair = pair_accept(self->fd, dial(self->fd));
-	converse(&pair);
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
 		EXPECT_EQ(options[i].other, ep_get(pair.near.fd, options[i].name))
 			TH_LOG("option %d", options[i].name);
 	}
+	converse(&pair);
 	TRY(ep_set(pair.near.fd, RDMAFD_OPT_SEND_TIMEOUT, 0));
 	ASSERT_NE(0, ep_get(self->fd, RDMAFD_OPT_SEND_TIMEOUT));
 }
@@ -144,4 +147,101 @@ TEST_F(options, linger_bounds_a_flush_that_makes_no_progress)
 	await_event(pair.far.fd, POLLERR);
 	ASSERT_EQ(ECONNRESET, get_rest(&pair.far));
 	AWAIT(!listed(id).held);
+}
+
+static void drain(void *end)
+{
+	REQUIRE_EQ(0, get_rest(end));
+}
+
+TEST_F(options, close_waits_until_the_peer_has_everything)
+{
+	struct pair pair = pair_open(RDMA, SMALLEST_RING);
+	pthread_t reader;
+
+	saturate(&pair.near, &pair.far);
+	TRY(ep_set(pair.near.fd, RDMAFD_OPT_CLOSE_WAIT, UINT64_MAX));
+	reader = when_asleep(drain, &pair.far);
+	end_close(&pair.near);
+	ASSERT_EQ(pair.near.sent, receiving(pair.far.fd).wire);
+	thread_join(reader);
+	ASSERT_EQ(pair.near.sent, pair.far.received);
+}
+
+TEST_F(options, a_close_that_stops_waiting_loses_nothing)
+{
+	struct pair pair = pair_open(RDMA, SMALLEST_RING);
+	int64_t start;
+
+	saturate(&pair.near, &pair.far);
+	TRY(ep_set(pair.near.fd, RDMAFD_OPT_CLOSE_WAIT, SECOND / 5));
+	start = now_ms();
+	end_close(&pair.near);
+	ASSERT_GE(now_ms() - start, 180);
+	ASSERT_EQ(0, get_rest(&pair.far));
+	ASSERT_EQ(pair.near.sent, pair.far.received);
+}
+
+TEST_F(options, exit_does_not_wait_to_close)
+{
+	struct pair pair = pair_open(RDMA, SMALLEST_RING);
+	pid_t child;
+
+	saturate(&pair.near, &pair.far);
+	TRY(ep_set(pair.near.fd, RDMAFD_OPT_CLOSE_WAIT, UINT64_MAX));
+	CHILD(child)
+		raise(SIGSTOP);
+	await_stopped(child);
+	end_close(&pair.near);
+	TRY(kill(child, SIGCONT));
+	reap(child);
+	ASSERT_EQ(0, get_rest(&pair.far));
+	ASSERT_EQ(pair.near.sent, pair.far.received);
+}
+
+TEST_F(options, peek_offset_follows_peeks_and_reads)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	int fd = pair.near.fd;
+	char bytes[100];
+
+	put(&pair.far, 100);
+	AWAIT(ep_unread(fd) == 100);
+	TRY(ep_set(fd, RDMAFD_OPT_PEEK_OFFSET, 10));
+	ASSERT_EQ(30, ep_receive(fd, bytes, 30, MSG_PEEK));
+	pattern_verify(bytes, 10, 30);
+	get(&pair.near, 15);
+	ASSERT_EQ(25, ep_get(fd, RDMAFD_OPT_PEEK_OFFSET));
+	ASSERT_EQ(60, ep_receive(fd, bytes, 100, MSG_PEEK));
+	pattern_verify(bytes, 40, 60);
+	ASSERT_ERRNO(EAGAIN, ep_receive(fd, bytes, 1, MSG_PEEK | MSG_DONTWAIT));
+	TRY(ep_set(fd, RDMAFD_OPT_PEEK_OFFSET, RDMAFD_UNSET));
+	ASSERT_EQ(85, get_some(&pair.near, 100, MSG_PEEK));
+}
+
+TEST_F(options, deferred_accept_waits_for_bytes_or_their_end)
+{
+	int listener = listener_open(RDMA, AF_INET);
+
+	TRY(ep_set(listener, RDMAFD_OPT_DEFER_ACCEPT, UINT64_MAX));
+	for (int length = 0; length < 2; length++) {
+		struct end client = { .fd = dial(listener) }, server = {};
+
+		ASSERT_EQ(0, events_within(listener, POLLIN, GLANCE));
+		put(&client, length);
+		end_close(&client);
+		server.fd = TRY(ep_accept(listener, 0, NULL));
+		ASSERT_EQ(0, get_rest(&server));
+		ASSERT_EQ(length, server.received);
+	}
+}
+
+TEST_F(options, deferred_accept_gives_up_waiting)
+{
+	int listener = listener_open(RDMA, AF_INET);
+	struct pair pair;
+
+	TRY(ep_set(listener, RDMAFD_OPT_DEFER_ACCEPT, SECOND / 2));
+	pair = pair_accept(listener, dial(listener));
+	converse(&pair);
 }

@@ -78,22 +78,25 @@ TEST_F(parameter, idle_endpoints_count_against_the_quota)
 	ASSERT_GT(count, 0);
 }
 
-TEST_F(parameter, closing_connections_are_limited)
+TEST_F(parameter, closing_connections_keep_new_ones_out_and_lose_nothing)
 {
 	struct pair pairs[3];
+	int listener;
 
 	reload("max_closing", 2);
-	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
+	listener = listener_open(RDMA, AF_INET);
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
 		pairs[i] = pair_open(RDMA, SMALLEST_RING);
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
 		saturate(&pairs[i].near, &pairs[i].far);
 		end_close(&pairs[i].near);
 	}
-	await_event(pairs[2].far.fd, POLLERR);
-	ASSERT_EQ(ECONNRESET, get_rest(&pairs[2].far));
-	for (int i = 0; i < 2; i++) {
+	ASSERT_ERRNO(ENOBUFS, ep_connect(TRY(ep_create(RDMA, AF_INET, 0)), ep_local(listener)));
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
 		ASSERT_EQ(0, get_rest(&pairs[i].far));
 		ASSERT_EQ(pairs[i].near.sent, pairs[i].far.received);
 	}
+	AWAIT(!ep_connect(TRY(ep_create(RDMA, AF_INET, 0)), ep_local(listener)));
 }
 
 static int adopt_a_socket(void)

@@ -81,6 +81,50 @@ TEST_F(rings, small_messages_leave_them_small)
 	ASSERT_EQ(size, receiving(pair.far.fd).ring_size);
 }
 
+TEST_F(rings, fill_before_the_first_read_as_far_as_tcp_does_or_the_option_says)
+{
+	struct pair pair = pair_open(RDMA, 0);
+
+	put(&pair.near, 400 * KIB);
+	AWAIT(ep_unread(pair.far.fd) == 128 * KIB);
+	sleep_us(GLANCE * 1000);
+	ASSERT_EQ(128 * KIB, ep_unread(pair.far.fd));
+	TRY(ep_set(pair.far.fd, RDMAFD_OPT_RECEIVE_RING, 512 * KIB));
+	AWAIT(ep_unread(pair.far.fd) == 400 * KIB);
+	get(&pair.far, 400 * KIB);
+}
+
+TEST_F(rings, grow_for_a_low_water_mark)
+{
+	struct pair pair = pair_open(RDMA, 0);
+
+	TRY(ep_set(pair.far.fd, RDMAFD_OPT_RECEIVE_LOWAT, 300 * KIB));
+	put(&pair.near, 300 * KIB - 1);
+	AWAIT(ep_unread(pair.far.fd) == 300 * KIB - 1);
+	ASSERT_EQ(0, events_within(pair.far.fd, POLLIN, 0));
+	put(&pair.near, 1);
+	await_event(pair.far.fd, POLLIN);
+}
+
+TEST_F(rings, grow_for_a_peek_that_waits_for_all)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	static uint8_t bytes[300 * KIB];
+
+	put(&pair.near, sizeof(bytes));
+	ASSERT_EQ(sizeof(bytes), ep_receive(pair.far.fd, bytes, sizeof(bytes), MSG_PEEK | MSG_WAITALL));
+	pattern_verify(bytes, 0, sizeof(bytes));
+}
+
+TEST_F(rings, one_that_may_not_grow_is_readable_when_full)
+{
+	struct pair pair = pair_open(RDMA, SMALLEST_RING);
+
+	TRY(ep_set(pair.far.fd, RDMAFD_OPT_RECEIVE_LOWAT, MIB));
+	put(&pair.near, SMALLEST_RING);
+	await_event(pair.far.fd, POLLIN);
+}
+
 /* Several connections share the wait. */
 TEST_F(rings, shrink_when_idle_and_keep_their_bytes)
 {

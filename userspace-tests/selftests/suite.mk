@@ -3,7 +3,8 @@
 
 # These need uapi/rdmafd.h alone.
 raw := connection addresses options network file uring lease rules migration rings bad_input \
-	batching token buffer isolation limits container parameters fuzz stress compat wrap
+	batching token buffer isolation limits container parameters fuzz stress compat wrap \
+	late_reader
 # These take the fast path through librdmafd.
 linked := stream closing readiness library interleave fork handover
 
@@ -14,10 +15,10 @@ product := none
 deadline := 600
 
 quick := rules migration token buffer isolation fuzz stress
-siw := $(filter-out network container parameters wrap,$(guest-tests))
+siw := $(filter-out network container parameters wrap late_reader,$(guest-tests))
 alone := parameters
 soak := rules token fuzz stress closing readiness library interleave fork handover
-soak-only := wrap
+soak-only := wrap late_reader
 
 # The harness is the one in the source of the lab's kernel.
 CPPFLAGS += -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \

@@ -29,7 +29,7 @@ pub(crate) enum Resource {
     Memory,
     /// Bytes of registered buffers.
     Pinned,
-    /// Closed connections that have data left to send.
+    /// Closed connections that have data left to send. At the limit, new ones are refused.
     Closing,
     Tokens,
 }
@@ -43,7 +43,10 @@ impl Resource {
                 mebibytes => (mebibytes as usize).saturating_mul(1 << 20),
             },
             Self::Pinned => task::memlock_limit(),
-            Self::Closing => module_parameters::max_closing.value() as usize,
+            Self::Closing => match module_parameters::max_closing.value() {
+                0 => usize::MAX,
+                count => count as usize,
+            },
             Self::Tokens => MAX_TOKENS,
         }
     }
@@ -103,20 +106,25 @@ impl Account {
         self.charge_within(Resource::Memory, bytes, Resource::Memory.limit() / 4 * 3)
     }
 
-    /// The charge for memory that another charge covers.
-    pub(crate) fn nothing(&self) -> Charge {
-        Charge {
-            account: self.clone(),
-            resource: Resource::Memory,
-            amount: 0,
-        }
+    /// Counts one more of `resource`, even past its limit.
+    pub(crate) fn charge_unchecked(&self, resource: Resource) -> Result<Charge> {
+        self.charge_within(resource, 1, usize::MAX)
+    }
+
+    /// Fails if the user has as much of `resource` as is allowed.
+    pub(crate) fn check_below_limit(&self, resource: Resource) -> Result {
+        (self.used(resource) < resource.limit())
+            .then_some(())
+            .ok_or(resource.error())
     }
 
     fn charge_within(&self, resource: Resource, amount: usize, limit: usize) -> Result<Charge> {
         let held = &self.0[resource as usize];
         let mut before = held.load(Relaxed);
         loop {
-            let after = before.checked_add(amount).filter(|after| *after <= limit);
+            let after = before
+                .checked_add(amount)
+                .filter(|after| *after <= limit || amount == 0);
             match held.cmpxchg(before, after.ok_or(resource.error())?, Relaxed) {
                 Ok(_) => break,
                 Err(changed) => before = changed,
@@ -135,12 +143,6 @@ pub(crate) struct Charge {
     account: Account,
     resource: Resource,
     amount: usize,
-}
-
-impl Charge {
-    pub(crate) fn amount(&self) -> usize {
-        self.amount
-    }
 }
 
 impl Drop for Charge {

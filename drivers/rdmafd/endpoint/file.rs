@@ -69,7 +69,7 @@ impl Endpoint {
             .connection()
             .filter(|own| matches!(own.phase(), Phase::Open))
         {
-            return connection.poll();
+            return connection.poll(table);
         }
         let (socket, listener) = {
             let state = self.lock();
@@ -85,7 +85,7 @@ impl Endpoint {
             return if waiting { events::READABLE } else { 0 };
         }
         match self.carrier() {
-            Carrier::Rdma(connection) => connection.poll(),
+            Carrier::Rdma(connection) => connection.poll(table),
             // TCP may have taken over since the look above.
             Carrier::Tcp(socket) => socket.poll(None),
             Carrier::None => events::WRITABLE | events::HANG_UP,

@@ -228,10 +228,15 @@ impl Endpoint {
     /// The file is gone, though its inode may keep this object for a while.
     fn close(&self) {
         let mut state = self.state.lock();
+        let stream = self.connection();
         self.change_role(&mut state, Role::Idle);
         state.socket = None;
         if let Some(key) = state.key.take() {
             registry().remove(key, &FromZeros::new_zeroed());
+        }
+        drop(state);
+        if let Some(stream) = stream {
+            stream.linger();
         }
     }
 }

@@ -3,15 +3,11 @@
 //! The calls that change what an endpoint is: bind, listen, connect, shutdown, and its options.
 
 use super::{Carrier, Endpoint, Role, State};
+use crate::protocol::errno::number as errno;
 use crate::{
     abstractions::os::{address, socket::Socket},
     common::{
-        address::canonical,
-        check,
-        direction::Direction,
-        failure::Failure,
-        registry::registry,
-        uapi,
+        address::canonical, check, direction::Direction, failure::Failure, registry::registry, uapi,
     },
     endpoint::{
         listener::{Listener, Terms, MAX_BACKLOG},
@@ -20,7 +16,6 @@ use crate::{
     protocol::subnet::Subnet,
     stream::{Phase, Stream, WaitPolicy},
 };
-use crate::protocol::errno::number as errno;
 use core::{mem::replace, net::SocketAddr};
 use kernel::{prelude::*, sync::Arc};
 
@@ -241,13 +236,20 @@ impl Endpoint {
         }
         if let Some(connection) = self.connection() {
             connection.set_options(&options);
+            if name == uapi::RDMAFD_OPT_PEEK_OFFSET {
+                connection.set_peek_offset(options.peek_offset);
+            }
         }
         Ok(())
     }
 
     pub(super) fn get_option(&self, name: u32) -> Result<u64> {
         if name != uapi::RDMAFD_OPT_ERROR {
-            return self.lock().options.get(name);
+            let mut options = self.lock().options;
+            if let Some(stream) = self.connection() {
+                options.peek_offset = stream.peek_offset();
+            }
+            return options.get(name);
         }
         let pending = match self.carrier() {
             Carrier::Rdma(connection) => connection.take_error(),

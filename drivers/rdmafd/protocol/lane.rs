@@ -178,7 +178,7 @@ pub fn is_reserving(lane: &impl Memory) -> bool {
 
 /// The lease word has a value that no correct holder could have put there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scribbled;
+pub struct CorruptControlPage;
 
 /// The kernel's side of a grant. It keeps its own copy of every position.
 #[derive(Debug)]
@@ -202,17 +202,17 @@ impl Grant {
     }
 
     /// Returns how many bytes the holder has committed since the last look.
-    pub fn harvest(&mut self, lane: &impl Memory) -> Result<u32, Scribbled> {
+    pub fn harvest(&mut self, lane: &impl Memory) -> Result<u32, CorruptControlPage> {
         self.accept(lane.lease())
     }
 
     /// What [`Self::harvest`] would return, without counting it as seen.
-    pub fn peek(&self, lane: &impl Memory) -> Result<u32, Scribbled> {
+    pub fn peek(&self, lane: &impl Memory) -> Result<u32, CorruptControlPage> {
         self.measure(lane.lease())
     }
 
     /// Ends the grant, and returns exactly what was committed since the last look.
-    pub fn revoke(mut self, lane: &impl Memory) -> Result<u32, Scribbled> {
+    pub fn revoke(mut self, lane: &impl Memory) -> Result<u32, CorruptControlPage> {
         self.accept(lane.swap_lease(0))
     }
 
@@ -229,16 +229,16 @@ impl Grant {
         (lane.lease() as u32).wrapping_sub(kick_at as u32) as i32 > 0
     }
 
-    fn accept(&mut self, word: u64) -> Result<u32, Scribbled> {
+    fn accept(&mut self, word: u64) -> Result<u32, CorruptControlPage> {
         let moved = self.measure(word)?;
         self.cursor += u64::from(moved);
         Ok(moved)
     }
 
-    fn measure(&self, word: u64) -> Result<u32, Scribbled> {
+    fn measure(&self, word: u64) -> Result<u32, CorruptControlPage> {
         let moved = (word as u32).wrapping_sub(self.cursor as u32);
         if (word >> 32) as u32 != self.epoch.0 || u64::from(moved) > self.limit - self.cursor {
-            return Err(Scribbled);
+            return Err(CorruptControlPage);
         }
         Ok(moved)
     }

@@ -10,14 +10,13 @@ pub mod direction;
 #[cfg(MODULE)]
 pub mod errno;
 pub mod failure;
-pub mod flow;
-pub mod inbound;
 pub mod lane;
 pub mod link;
+pub mod list;
 pub mod options;
-pub mod outbound;
 pub mod outcome;
 pub mod session;
+pub mod stream;
 pub mod subnet;
 pub mod token;
 #[cfg(MODULE)]

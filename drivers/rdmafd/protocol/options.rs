@@ -2,7 +2,7 @@
 
 //! An endpoint's options.
 
-use super::{check, errno::*, uapi, wire::MIN_RING, Result};
+use super::{check, direction::Direction, errno::*, uapi, wire::MIN_RING, Result};
 use core::time::Duration;
 
 /// The largest ring of ours. rxe registers no more than this at once.
@@ -106,6 +106,14 @@ impl Options {
     /// Whether connect and listen may use TCP.
     pub fn allow_tcp(&self) -> bool {
         self.transports & uapi::RDMAFD_TRANSPORT_TCP != 0
+    }
+
+    /// The timeout of the calls that wait in `direction`.
+    pub fn timeout(&self, direction: Direction) -> Option<Duration> {
+        match direction {
+            Direction::Send => self.send_timeout,
+            Direction::Receive => self.receive_timeout,
+        }
     }
 
     /// Checks and stores a value.

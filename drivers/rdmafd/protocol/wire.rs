@@ -71,6 +71,14 @@ impl Hello {
         })
     }
 
+    /// This side's reply to the `peer`'s hello, with the features that both have.
+    pub fn reply_to(self, peer: Self) -> Self {
+        Self {
+            immediate: self.immediate && peer.immediate,
+            ..self
+        }
+    }
+
     /// The bytes to send.
     pub fn encode(self) -> [u8; 16] {
         let features = if self.immediate { FEATURE_IMMEDIATE } else { 0 };
@@ -144,6 +152,15 @@ impl Ring {
     pub fn size(self) -> u32 {
         self.size
     }
+}
+
+/// Where in the peer's ring a write goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The remote address.
+    pub address: u64,
+    /// The remote key.
+    pub key: u32,
 }
 
 /// What a control message says besides its counts.

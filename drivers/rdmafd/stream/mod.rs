@@ -1,55 +1,64 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A stream over one queue pair, from its handshake until its last byte has been flushed.
+//! A byte stream, from its handshake until its last byte has been flushed.
 //!
-//! All of its state is in the [`Engine`], under one mutex. Whoever has a reason to run the engine
-//! does: a thread that kicks, writes or waits, and otherwise a worker.
+//! Its decisions are in [`crate::protocol::stream`]. This layer gives them a lock, wait queues,
+//! workers and a link, and carries out what they ask for.
 
-mod buffers;
-mod engine;
-mod header;
-mod holders;
-mod io;
-mod lease;
+mod calls;
+mod holder;
 mod lifecycle;
-mod rings;
-mod spans;
-mod status;
-mod teardown;
-mod timers;
-mod wait;
-mod window;
+mod platform;
 
-pub(crate) use engine::Phase;
-pub(crate) use lifecycle::{Backlog, Connector};
-pub(crate) use wait::WaitPolicy;
+pub(crate) use crate::protocol::stream::state::Phase;
+pub(crate) use calls::WaitPolicy;
 
 use crate::{
     abstractions::{
         os::{
             module::ModuleRef,
-            wait::{events, WaitQueue},
+            task,
+            wait::{events, on_queues, WaitQueue},
             work,
         },
-        rdma::verbs,
+        rdma::{
+            cm::{self, EventKind},
+            device::CgroupCharge,
+            verbs,
+        },
     },
     common::{
-        direction::Direction,
         failure::Failure,
         identity::Identity,
         options::Options,
         queues,
         quota::{Charge, Resource},
+        registry::{Listed, Reservation},
         uapi,
     },
-    protocol::session::Role,
+    link::Link,
+    protocol::{
+        link::{
+            handshake::Mailbox,
+            notifier::{Notifier, Reaper},
+            verbs::QueuePair,
+        },
+        session::Role,
+        stream::{
+            actions::{Actions, RUN_SOON},
+            engine::Engine,
+            state::{HeldBy, State},
+            timers::CONFIRM_AFTER,
+            wait::{Runtime, Sleep},
+        },
+        wire::Hello,
+    },
 };
-use core::{mem::take, net::SocketAddr, time::Duration};
-use engine::{Custody, Due, Engine};
+use core::{mem::take, net::SocketAddr, ops::DerefMut, time::Duration};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Atomic, AtomicFlag, Full, Relaxed},
+        atomic::{Atomic, AtomicFlag, Relaxed},
         new_mutex, new_spinlock, Arc, ArcBorrow, Mutex, SetOnce, SpinLock,
     },
     workqueue::{
@@ -57,53 +66,80 @@ use kernel::{
         WorkItem,
     },
 };
-use lifecycle::{Lifecycle, Mailbox};
+use lifecycle::Lifecycle;
+use platform::{Kernel, Word};
 
 /// An estimate of a queue pair, its completion queue and our own structures.
 const QUEUE_MEMORY: usize = 46 << 10;
 
-/// How long work is left to the pollers that were woken for it.
-const POLLER_GRACE: Duration = Duration::from_millis(4);
-
 /// The ids of the work items.
 const COMPLETIONS: u64 = 0;
-const LIFECYCLE: u64 = 1;
+const HOUSEKEEPING: u64 = 1;
 const TEARDOWN: u64 = 2;
+
+/// Where a responder's stream goes.
+pub(crate) trait Backlog: Send + Sync {
+    /// Called once, with the stream if its handshake succeeded.
+    fn handshake_ended(&self, stream: Option<Arc<Stream>>);
+}
+
+/// Whoever started a connect. It may have another way to reach the peer.
+pub(crate) trait Connector: Send + Sync {
+    /// When to stop waiting for the peer's answer, if there is another way to reach it.
+    fn fallback_deadline(&self) -> Option<Duration>;
+
+    /// The peer has accepted. Nothing is called after this.
+    fn answered(&self);
+
+    /// The handshake has failed. `Ok` means that something else has taken the stream's place, and
+    /// an error is what the application is told.
+    fn failed(&self, failure: Failure) -> Result;
+}
+
+/// What is handed from one thread to another. Take a value out before using or dropping it.
+#[derive(Default)]
+struct Slots {
+    mailbox: Mailbox,
+    /// A responder's id and its place in the registry, until the worker's first run.
+    request: Option<(cm::Id, Reservation)>,
+    /// A responder's, until its handshake has ended.
+    backlog: Option<Arc<dyn Backlog>>,
+    /// An initiator's, until the peer has answered.
+    connector: Option<Arc<dyn Connector>>,
+    cgroup_charge: Option<CgroupCharge>,
+}
 
 #[pin_data]
 pub(crate) struct Stream {
     identity: Arc<Identity>,
     role: Role,
-    /// Both are canonical.
+    /// The local address and the peer's. Both are canonical.
     addresses: SetOnce<(SocketAddr, SocketAddr)>,
-    /// The handshake has succeeded. It saves I/O a look at the engine's phase.
+    /// The device's name and port, which outlast the link for the record.
+    device: SetOnce<([u8; 64], u32)>,
+    /// The handshake has succeeded. It saves I/O a look at the engine's state.
     opened: AtomicFlag,
-    #[pin]
-    engine: Mutex<Engine>,
+    /// The link is an iWARP one that may still be waiting for its peer's answer.
+    dialling_iwarp: AtomicFlag,
 
-    /// Threads in a blocking call. They run the engine, so an interrupt needs no worker.
     #[pin]
-    sleepers: WaitQueue,
-    sleeper_count: Atomic<u32>,
-    /// The next completion will cause an interrupt.
-    armed: AtomicFlag,
-    /// Nothing is waiting on the engine, so the next completion is most likely new data.
-    quiet: AtomicFlag,
-    /// The last interrupt woke the pollers, and none has looked since.
-    announced: AtomicFlag,
-    /// The device blames the peer for the queue pair's failure.
-    trespassed: AtomicFlag,
+    engine: Mutex<Engine<Kernel>>,
+    notifier: Notifier<Word>,
+    /// The threads in blocking calls.
+    #[pin]
+    callers: WaitQueue,
     interrupts: Atomic<u64>,
     wakeups: Atomic<u64>,
-    #[pin]
-    completion_work: DelayedWork<Self, COMPLETIONS>,
 
     #[pin]
     lifecycle: Mutex<Lifecycle>,
     #[pin]
-    mailbox: SpinLock<Mailbox>,
+    slots: SpinLock<Slots>,
+
     #[pin]
-    lifecycle_work: DelayedWork<Self, LIFECYCLE>,
+    completion_work: DelayedWork<Self, COMPLETIONS>,
+    #[pin]
+    housekeeping_work: DelayedWork<Self, HOUSEKEEPING>,
     #[pin]
     teardown_work: Work<Self, TEARDOWN>,
 
@@ -116,7 +152,7 @@ impl_has_work! {
 }
 
 impl_has_delayed_work! {
-    impl HasDelayedWork<Self, LIFECYCLE> for Stream { self.lifecycle_work }
+    impl HasDelayedWork<Self, HOUSEKEEPING> for Stream { self.housekeeping_work }
     impl HasDelayedWork<Self, COMPLETIONS> for Stream { self.completion_work }
 }
 
@@ -125,89 +161,88 @@ impl Stream {
         identity: Arc<Identity>,
         options: &Options,
         role: Role,
-        lifecycle: Lifecycle,
+        slots: Slots,
     ) -> Result<Arc<Self>> {
-        let owner = identity.owner();
-        let queues = owner.account().charge(Resource::Memory, QUEUE_MEMORY)?;
-        let engine = Engine::new(owner.clone(), options, role)?;
-        let connection = pin_init!(Self {
+        let account = identity.owner().account();
+        account.check_below_limit(Resource::Closing)?;
+        let queues = account.charge(Resource::Memory, QUEUE_MEMORY)?;
+        let engine = Engine::new(Kernel::new(identity.owner().clone()), options, role)?;
+        let stream = pin_init!(Self {
             identity,
             role,
             addresses: SetOnce::new(),
+            device: SetOnce::new(),
             opened: AtomicFlag::new(false),
+            dialling_iwarp: AtomicFlag::new(false),
             engine <- new_mutex!(engine),
-            sleepers <- WaitQueue::new(),
-            sleeper_count: Atomic::new(0),
-            armed: AtomicFlag::new(false),
-            quiet: AtomicFlag::new(false),
-            announced: AtomicFlag::new(false),
-            trespassed: AtomicFlag::new(false),
+            notifier: Notifier::default(),
+            callers <- WaitQueue::new(),
             interrupts: Atomic::new(0),
             wakeups: Atomic::new(0),
+            lifecycle <- new_mutex!(Lifecycle::new(*role)),
+            slots <- new_spinlock!(slots),
             completion_work <- new_delayed_work!("rdmafd::completions"),
-            lifecycle <- new_mutex!(lifecycle),
-            mailbox <- new_spinlock!(Mailbox::default()),
-            lifecycle_work <- new_delayed_work!("rdmafd::lifecycle"),
+            housekeeping_work <- new_delayed_work!("rdmafd::housekeeping"),
             teardown_work <- new_work!("rdmafd::teardown"),
             _queues: queues,
             _module: ModuleRef::new(),
         });
-        Arc::pin_init(connection, GFP_KERNEL_ACCOUNT)
+        Arc::pin_init(stream, GFP_KERNEL_ACCOUNT)
     }
 
-    /// Runs `body` on the engine, and then delivers what that made due.
-    ///
-    /// So every position is published before anyone is woken to look at it.
-    fn with<R>(self: &Arc<Self>, body: impl FnOnce(&mut Engine) -> R) -> R {
-        let (result, due) = {
-            let mut engine = self.engine.lock();
-            let result = body(&mut engine);
-            let quiet = engine.is_quiet();
-            // An interrupt that came just now may have been left to the pollers.
-            if self.quiet.load(Relaxed) != quiet && self.quiet.xchg(quiet, Full) {
-                engine.due.another_run |=
-                    !self.armed.load(Relaxed) && self.sleeper_count.load(Relaxed) == 0;
-            }
-            (result, take(&mut engine.due))
+    /// Starts connecting to `peer` from `local`. Both are canonical, and `local` names a device.
+    pub(crate) fn connect(
+        identity: Arc<Identity>,
+        options: &Options,
+        local: SocketAddr,
+        peer: SocketAddr,
+        connector: Arc<dyn Connector>,
+    ) -> Result<Arc<Self>, Failure> {
+        let slots = Slots {
+            connector: Some(connector),
+            ..Slots::default()
         };
-        self.deliver(due);
-        result
+        let this = Self::new(identity, options, Role::Initiator, slots)?;
+        let room = Reservation::new()?;
+        let mut lifecycle = this.lifecycle.lock();
+        let (link, local) = Link::bind(options, this.identity.owner().net(), &this, local)?;
+        // The caller's cgroup is at hand only now.
+        let charge = link.charge_cgroup()?;
+        this.slots.lock().cgroup_charge = Some(charge);
+        this.addresses.populate((local, peer));
+        this.device.populate(link.label());
+        this.dialling_iwarp.store(link.is_iwarp(), Relaxed);
+        lifecycle.connect(&this, link, room);
+        let soonest = options
+            .fallback_timeout
+            .min(options.connect_timeout)
+            .min(CONFIRM_AFTER);
+        queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), soonest);
+        drop(lifecycle);
+        Ok(this)
     }
 
-    fn deliver(self: &Arc<Self>, due: Due) {
-        if due.progress || due.everyone {
-            self.sleepers.wake_all();
-        }
-        let woken = if due.everyone {
-            self.identity.wake_all()
-        } else {
-            due.events != 0 && self.identity.wake(due.events)
+    /// Takes a request, in rdma_cm's handler.
+    pub(crate) fn respond(
+        identity: Arc<Identity>,
+        options: &Options,
+        addresses: (SocketAddr, SocketAddr),
+        request: &mut cm::Request<'_>,
+        hello: Hello,
+        backlog: Arc<dyn Backlog>,
+    ) -> Result {
+        let room = Reservation::new()?;
+        let slots = Slots {
+            mailbox: Mailbox::request(hello),
+            backlog: Some(backlog),
+            ..Slots::default()
         };
-        if woken {
-            self.wakeups.add(1, Relaxed);
-        }
-        if due.another_run {
-            queues::completions().run_now::<_, COMPLETIONS>(self.clone());
-        } else if due.later_run {
-            Self::leave_to_pollers(self.as_arc_borrow());
-        }
-        if due.lifecycle {
-            self.run_lifecycle();
-        }
-        if due.teardown {
-            queues::teardown().run::<_, TEARDOWN>(self.clone());
-        }
-    }
-
-    /// Has the engine run by the next poller to look, or by the worker if none does.
-    fn leave_to_pollers(this: ArcBorrow<'_, Self>) {
-        queues::completions().run_after::<_, COMPLETIONS>(Arc::from(this), POLLER_GRACE);
-        // The wake-up names no event, since none is certain.
-        this.identity.wake_early();
-    }
-
-    fn run_lifecycle(self: &Arc<Self>) {
-        queues::housekeeping().run_now::<_, LIFECYCLE>(self.clone());
+        let this = Self::new(identity, options, Role::Responder, slots)?;
+        this.addresses.populate(addresses);
+        let id = request.take(this.clone()).ok_or(EINVAL)?;
+        this.slots.lock().request = Some((id, room));
+        this.run_housekeeping();
+        Ok(())
     }
 
     pub(crate) fn identity(&self) -> &Arc<Identity> {
@@ -225,154 +260,200 @@ impl Stream {
             return Phase::Open;
         }
         let engine = self.engine.lock();
-        self.opened.store(engine.is_open(), Relaxed);
-        engine.phase
+        self.opened
+            .store(engine.context().state().was_opened(), Relaxed);
+        engine.context().state().phase()
     }
 
-    pub(crate) fn failure(&self) -> Option<Failure> {
-        self.engine.lock().failure
-    }
-
-    /// Whether it has a peer, in the sense of `getpeername`.
-    pub(crate) fn has_peer(&self) -> bool {
+    /// Charges the rdma cgroup of the process that accepts.
+    pub(crate) fn charge_cgroup(&self) -> Result {
         let engine = self.engine.lock();
-        engine.is_open() && !engine.outcome.disconnected()
+        if let Some(queue_pair) = engine.context().attached_queue_pair() {
+            let charge = CgroupCharge::new(queue_pair.device().clone())?;
+            let _earlier = self.slots.lock().cgroup_charge.replace(charge);
+        }
+        Ok(())
     }
 
-    pub(crate) fn take_error(&self) -> Result {
-        let fault = self.engine.lock().outcome.take_error();
-        fault.map_or(Ok(()), |fault| Err(fault.into()))
+    /// Makes sure that nothing takes the place of a handshake that fails from now on.
+    fn forget_connector(&self) {
+        let _connector = self.slots.lock().connector.take();
     }
 
-    pub(crate) fn set_options(self: &Arc<Self>, options: &Options) {
+    fn run_housekeeping(self: &Arc<Self>) {
+        queues::housekeeping().run_now::<_, HOUSEKEEPING>(self.clone());
+    }
+
+    /// Has the engine run by the next poller to look, or by the worker if none does.
+    fn run_soon(this: ArcBorrow<'_, Self>) {
+        queues::completions().run_after::<_, COMPLETIONS>(Arc::from(this), RUN_SOON);
+        this.identity.wake_early();
+    }
+
+    fn run_teardown(self: &Arc<Self>) {
+        // Destroying an iWARP link waits until its TCP connect has ended, which can take minutes.
+        // That must not occupy one of the few teardown workers.
+        let queue = if self.dialling_iwarp.load(Relaxed) {
+            queues::housekeeping()
+        } else {
+            queues::teardown()
+        };
+        queue.run::<_, TEARDOWN>(self.clone());
+    }
+
+    /// Hands a responder's stream to its backlog, unless that has been done.
+    fn admit(self: &Arc<Self>) {
+        let Some(backlog) = self.slots.lock().backlog.take() else {
+            return;
+        };
+        // The RING may have overtaken the handshake's last step, but `rdma_notify` is not called:
+        // a disconnect just after it leaves the reply being sent again, and the id stuck, for a minute.
+        backlog.handshake_ended(Some(self.clone()));
+        self.with(|engine| engine.offer_first_ring());
+    }
+
+    /// Starts an initiator on the responder's reply, and returns whether it is on iWARP.
+    fn start(self: &Arc<Self>, reply: &[u8]) -> bool {
+        self.dialling_iwarp.store(false, Relaxed);
         self.with(|engine| {
-            let old = core::mem::replace(&mut engine.options, *options);
-            if old.receive_lowat != options.receive_lowat {
-                engine.revoke(Direction::Receive, uapi::RDMAFD_CAUSE_REQUEST);
-                engine.service();
-                engine.due.everyone = true;
+            // Our RING makes the peer offer the stream, so nothing else may be tried too.
+            if engine.answered(&self.notifier, reply) {
+                let connector = self.slots.lock().connector.take();
+                connector.inspect(|connector| connector.answered());
             }
-            engine.due.lifecycle |=
-                (old.keepalive, old.peer_timeout) != (options.keepalive, options.peer_timeout);
-        });
+            engine.context().queue_pair().is_ok_and(QueuePair::is_iwarp)
+        })
     }
 
-    /// Does the worker's next run in its place.
-    fn run_for_worker(self: &Arc<Self>, engine: &mut Engine) {
+    /// Reports a handshake that failed, or lets its connector put something else in its place.
+    fn conclude_handshake(self: &Arc<Self>) {
+        let State::Aborted(failure) = self.engine.lock().context().state() else {
+            return;
+        };
+        let connector = self.slots.lock().connector.take();
+        let result = connector.map_or(Err(failure.into()), |own| own.failed(failure));
+        self.with(|engine| engine.conclude(result));
+    }
+
+    pub(crate) fn status(&self) -> uapi::rdmafd_status {
+        let mut status = self.identity.status();
+        status.transports = uapi::RDMAFD_TRANSPORT_RDMA;
+        if let Ok((local, peer)) = self.addresses() {
+            (status.local, status.peer) =
+                (self.identity.present(local), self.identity.present(peer));
+        }
+        if let Some(device) = self.device.copy() {
+            (status.device, status.port) = device;
+        }
+        status.counters.interrupts = self.interrupts.load(Relaxed);
+        status.counters.wakeups = self.wakeups.load(Relaxed);
+        let engine = self.engine.lock();
+        engine.describe(&mut status);
+        status.qp_number = engine
+            .context()
+            .attached_queue_pair()
+            .map_or(0, |own| own.number());
+        status
+    }
+}
+
+impl Runtime for Arc<Stream> {
+    type Platform = Kernel;
+
+    fn lock(&self) -> impl DerefMut<Target = Engine<Kernel>> {
+        self.engine.lock()
+    }
+
+    fn notifier(&self) -> &Notifier<Word> {
+        &self.notifier
+    }
+
+    fn perform(&self, actions: Actions) {
+        if actions.wake_callers || actions.wake_all {
+            self.callers.wake_all();
+        }
+        let events = events::mask([
+            (actions.readable, events::READABLE),
+            (actions.writable, events::WRITABLE),
+        ]);
+        let woken = if actions.wake_all {
+            self.identity.wake_all()
+        } else {
+            events != 0 && self.identity.wake(events)
+        };
+        if woken {
+            self.wakeups.add(1, Relaxed);
+        }
+        if actions.run_now {
+            queues::completions().run_now::<_, COMPLETIONS>(self.clone());
+        } else if actions.run_soon {
+            Stream::run_soon(self.as_arc_borrow());
+        }
+        if actions.admit {
+            self.admit();
+        }
+        if actions.housekeeping {
+            self.run_housekeeping();
+        }
+        if actions.teardown {
+            self.run_teardown();
+        }
+    }
+
+    fn cancel_worker(&self) {
         work::cancel::<_, COMPLETIONS>(self);
-        engine.run(self, true);
     }
 
-    /// Services the engine, and saves the worker its run if an interrupt has come.
-    fn catch_up(self: &Arc<Self>, engine: &mut Engine) {
-        let announced = self.announced.load(Relaxed) && self.announced.xchg(false, Relaxed);
-        if self.armed.load(Relaxed) || self.sleeper_count.load(Relaxed) > 0 {
-            return engine.service();
-        }
-        self.run_for_worker(engine);
-        // Those who were woken have yet to look, and a second wake-up would be a second edge.
-        if announced {
-            engine.due.events &= !events::READABLE;
-        }
-    }
-
-    /// Sends what holders have committed, and the credit that they have earned.
-    pub(crate) fn kick(self: &Arc<Self>) {
-        self.with(|engine| self.catch_up(engine));
-    }
-
-    /// Revokes nothing, but does what a holder that stopped before its kick left undone.
-    pub(crate) fn poll(self: &Arc<Self>) -> u32 {
-        self.with(|engine| {
-            self.catch_up(engine);
-            if matches!(engine.phase, Phase::Connecting | Phase::Replaced(_)) {
-                return 0;
-            }
-            let writable = engine.outcome.write_ended() || engine.is_writable();
-            engine.wants_space |= !writable;
-            let outcome = &engine.outcome;
-            [
-                (engine.is_readable(), events::READABLE),
-                (
-                    outcome.read_ended(),
-                    events::READABLE | events::READ_HANG_UP,
-                ),
-                (writable, events::WRITABLE),
-                (outcome.hung_up(), events::HANG_UP),
-                (outcome.has_error(), events::ERROR),
-            ]
-            .iter()
-            .fold(
-                0,
-                |mask, &(holds, bits)| if holds { mask | bits } else { mask },
-            )
+    fn on_wait_queue<R>(&self, timeout: Option<Duration>, body: impl FnOnce(Sleep<'_>) -> R) -> R {
+        on_queues([Some(self.callers.head())], false, timeout, |sleeper| {
+            body(&mut || sleeper.sleep().inspect(|()| self.wakeups.add(1, Relaxed)))
         })
     }
 
-    pub(crate) fn shutdown(self: &Arc<Self>, read: bool, write: bool) -> Result {
-        self.with(|engine| {
-            if matches!(engine.phase, Phase::Connecting) {
-                engine.connector = None;
-                engine.fail(Failure::Local(ECONNRESET));
-                return Ok(());
-            }
-            let connected = engine.is_open() && !engine.outcome.disconnected();
-            if read {
-                engine.outcome.shut_read();
-            }
-            if write {
-                // FIN follows the cursor that the revocation returns.
-                engine.revoke(Direction::Send, uapi::RDMAFD_CAUSE_SHUTDOWN);
-                engine.outcome.shut_write();
-                engine.session.finish();
-            }
-            engine.service();
-            engine.due.everyone = true;
-            connected.then_some(()).ok_or(ENOTCONN)
-        })
+    fn signal_pending(&self) -> bool {
+        current!().signal_pending()
     }
 
-    /// It leaves the backlog, for a file.
-    pub(crate) fn accepted(&self) {
-        self.engine.lock().custody = Custody::File;
-    }
-
-    pub(crate) fn options(&self) -> Options {
-        self.engine.lock().options
-    }
-
-    /// Nobody holds it any more. It sends what is left in the background, and never blocks.
-    pub(crate) fn release(self: &Arc<Self>) {
-        self.with(|engine| engine.close(engine.options.linger.is_zero()));
-    }
-
-    /// It will never be accepted.
-    pub(crate) fn abandon(self: &Arc<Self>) {
-        self.with(|engine| engine.close(true));
+    fn relax(&self) {
+        if task::has_cpu_to_itself() {
+            kernel::processor::cpu_relax();
+        } else {
+            task::yield_cpu();
+        }
     }
 }
 
 impl verbs::Handler for Stream {
     fn interrupt(this: ArcBorrow<'_, Self>) {
         this.interrupts.add(1, Relaxed);
-        this.announced.store(false, Relaxed);
-        // Pairs with the barrier in `Stream::wait`: either this sees a sleeper that is yet to
-        // leave, or that sleeper sees that it must arm the queue.
-        this.armed.xchg(false, Full);
-        if this.sleeper_count.load(Relaxed) > 0 {
-            this.sleepers.wake_all();
-        } else if this.quiet.load(Relaxed) && this.identity.may_wake_early() {
-            // A poller reaps when it looks, which spares a trip through the worker.
-            this.announced.store(true, Relaxed);
-            Self::leave_to_pollers(this);
-            this.wakeups.add(1, Relaxed);
-        } else {
-            queues::completions().run_now::<_, COMPLETIONS>(Arc::from(this));
+        match this
+            .notifier
+            .interrupt(task::now, || this.identity.may_wake_early())
+        {
+            Reaper::Callers => {
+                this.callers.wake_all();
+            }
+            Reaper::Pollers => {
+                Self::run_soon(this);
+                this.wakeups.add(1, Relaxed);
+            }
+            Reaper::Worker => queues::completions().run_now::<_, COMPLETIONS>(Arc::from(this)),
         }
     }
+}
 
-    fn trespass(&self) {
-        self.trespassed.store(true, Relaxed);
+impl cm::Handler for Stream {
+    fn event(this: ArcBorrow<'_, Self>, event: cm::Event, data: &[u8]) {
+        let this = Arc::from(this);
+        // A responder starts when it accepts, and learns nothing from being established.
+        if event.kind == EventKind::Established
+            && !(this.role == Role::Initiator && this.start(data))
+        {
+            return;
+        }
+        if this.slots.lock().mailbox.post(event, data) {
+            this.run_housekeeping();
+        }
     }
 }
 
@@ -380,13 +461,82 @@ impl WorkItem<COMPLETIONS> for Stream {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        let opened = this.with(|engine| {
-            let was_open = engine.is_open();
-            engine.run(&this, true);
-            engine.is_open() && !was_open
+        this.with(|engine| engine.run(&this.notifier, true));
+    }
+}
+
+impl WorkItem<HOUSEKEEPING> for Stream {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let mut lifecycle = this.lifecycle.lock();
+        let (mail, request, connector) = {
+            let mut slots = this.slots.lock();
+            (
+                take(&mut slots.mailbox),
+                slots.request.take(),
+                slots.connector.clone(),
+            )
+        };
+        let fallback = connector.and_then(|connector| connector.fallback_deadline());
+        let next = this.identity.owner().cgroup().charge(|| {
+            if let Some(label) = request.and_then(|(id, room)| lifecycle.adopt(&this, id, room)) {
+                this.device.populate(label);
+            }
+            lifecycle.housekeep(&this, mail, fallback)
         });
-        if opened && this.role == Role::Responder {
-            this.admit_now();
+        if !this.engine.lock().context().state().has_stopped() {
+            if let Some(wait) = next {
+                queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), wait);
+            }
+            return;
         }
+        // A fallback need not wait for the teardown. An error does, so that a retry finds its port free.
+        if fallback.is_some() {
+            this.conclude_handshake();
+        }
+        drop(lifecycle);
+        this.run_teardown();
+    }
+}
+
+/// Takes a stream that has stopped apart. So neither `close` nor the removal of a device waits for
+/// an application.
+impl WorkItem<TEARDOWN> for Stream {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        // A step of the handshake may sleep for minutes, and must not keep one of our few workers
+        // waiting. The next housekeeping queues this again.
+        let Some(mut lifecycle) = this.lifecycle.try_lock() else {
+            return this.run_housekeeping();
+        };
+        work::cancel::<_, HOUSEKEEPING>(&this);
+        lifecycle.destroy_link(&this);
+        let charge = this.slots.lock().cgroup_charge.take();
+        drop(charge);
+
+        // It may have earned its place in the backlog just before it stopped.
+        if this.engine.lock().context().held_by() == HeldBy::Backlog {
+            this.admit();
+        }
+        let backlog = this.slots.lock().backlog.take();
+        if let Some(backlog) = backlog {
+            backlog.handshake_ended(None);
+            this.abandon();
+        }
+        this.conclude_handshake();
+        lifecycle.retire(&this);
+    }
+}
+
+impl Listed for Stream {
+    fn listing(&self) -> Option<uapi::rdmafd_status> {
+        // Once something else has taken over, the endpoint speaks for itself.
+        Some(self.status()).filter(|status| status.state != uapi::RDMAFD_STATE_TCP)
+    }
+
+    fn counters(&self) -> uapi::rdmafd_counters {
+        self.status().counters
     }
 }

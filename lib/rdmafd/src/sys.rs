@@ -331,7 +331,9 @@ pub struct rdmafd_direction_status {
     pub waiting: __u32,
     pub holder_pid: __s32,
     pub shut: __u32,
-    pub reserved: [__u64; 5usize],
+    pub rtt: __u32,
+    pub rtt_variation: __u32,
+    pub reserved: [__u64; 4usize],
 }
 #[repr(C)]
 #[repr(align(8))]

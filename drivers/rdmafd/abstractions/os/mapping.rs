@@ -11,7 +11,7 @@ use core::{mem::zeroed, ops::Range};
 use kernel::{
     fs::File,
     mm::virt::{flags, VmaNew, VmaRef},
-    page::{PAGE_SHIFT, PAGE_SIZE},
+    page::{Page, PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
     sync::{aref::ARef, new_mutex, Arc, Mutex},
 };
@@ -46,17 +46,17 @@ type Panes<T> = Mutex<[Pane<T>; PANES]>;
 
 impl<T> Pane<T> {
     /// The pages to map from `offset` on. There is at least one.
-    fn pages(&mut self, offset: usize) -> Result<&[*mut c::page]> {
+    fn pages(&mut self, offset: usize) -> Result<&[Page]> {
         let index = (offset - self.offsets.start) / PAGE_SIZE;
         let most = FAULT_AROUND.min((self.offsets.end - offset).div_ceil(PAGE_SIZE));
         match (&self.view, &mut self.blank) {
             (View::Lost, _) => Err(EFAULT),
-            (View::Pages(pages), _) if index < pages.raw().len() => {
-                let rest = &pages.raw()[index..];
+            (View::Pages(pages), _) if index < pages.writable().len() => {
+                let rest = &pages.writable()[index..];
                 Ok(&rest[..most.min(rest.len())])
             }
-            (_, Some(blank)) => Ok(blank.raw()),
-            (_, blank) => Ok(blank.insert(Pages::zeroed(PAGE_SIZE, ())?).raw()),
+            (_, Some(blank)) => Ok(blank.writable()),
+            (_, blank) => Ok(blank.insert(Pages::zeroed(PAGE_SIZE, ())?).writable()),
         }
     }
 }
@@ -179,11 +179,12 @@ unsafe extern "C" fn fault<T>(raw: *mut c::vm_fault) -> c::vm_fault_t {
         Err(error) if error == ENOMEM => return c::C_VM_FAULT_OOM,
         Err(_) => return c::C_VM_FAULT_SIGBUS,
     };
-    for (address, &page) in (fault.address..area.end()).step_by(PAGE_SIZE).zip(pages) {
+    for (address, page) in (fault.address..area.end()).step_by(PAGE_SIZE).zip(pages) {
         // SAFETY: The mapping is `VM_PFNMAP` and the address is in it. The page is the locked
         // pane's, at its offsets, so by the pane's invariant it is unmapped before it is freed.
-        let result =
-            unsafe { c::vmf_insert_pfn(area.as_ptr(), address, c::rdmafd_page_to_pfn(page)) };
+        let result = unsafe {
+            c::vmf_insert_pfn(area.as_ptr(), address, c::rdmafd_page_to_pfn(page.as_ptr()))
+        };
         if result != c::C_VM_FAULT_NOPAGE && address == fault.address {
             return c::C_VM_FAULT_OOM;
         }

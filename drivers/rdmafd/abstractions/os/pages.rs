@@ -8,9 +8,10 @@
 use super::c;
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
+    alloc::flags::{__GFP_NOWARN, __GFP_ZERO},
     error::to_result,
     iov::{IovIterDest, IovIterSource},
-    page::PAGE_SIZE,
+    page::{Page, PAGE_SIZE},
     prelude::*,
     sync::{atomic::Atomic, Arc},
 };
@@ -31,77 +32,118 @@ pub(in crate::abstractions) fn pieces(
     })
 }
 
-/// Pages that count as one ring of bytes: a position past the end goes round to the start.
-///
-/// `T` is dropped after them, and so suits whatever pays for them.
+/// A page of a process's memory, which may be read but never written.
 ///
 /// # Invariants
 ///
-/// Each page is pinned by this value if `pinned`. Otherwise this value allocated it, in low memory,
-/// and initialised it.
+/// It owns a pin of the page.
+#[repr(transparent)]
+struct PinnedPage(NonNull<c::page>);
+
+// SAFETY: A page may be read and unpinned from any thread.
+unsafe impl Send for PinnedPage {}
+// SAFETY: As above.
+unsafe impl Sync for PinnedPage {}
+
+impl Drop for PinnedPage {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, the pin is ours. Nothing has written to the page through it.
+        unsafe { c::unpin_user_page(self.0.as_ptr()) };
+    }
+}
+
+enum Memory {
+    /// Pages of our own, in low memory and initialised.
+    Allocated(KVVec<Page>),
+    Pinned(KVVec<PinnedPage>),
+}
+
+/// Pages that count as one ring of bytes: a position past the end goes round to the start.
+///
+/// Pinned ones can only be sent from. `T` is dropped after the pages, and so suits whatever pays
+/// for them.
 pub(crate) struct Pages<T> {
-    pages: KVVec<*mut c::page>,
-    pinned: bool,
+    memory: Memory,
     _payment: T,
 }
 
-// SAFETY: Pages may be accessed and released from any thread.
-unsafe impl<T: Send> Send for Pages<T> {}
-// SAFETY: As above; the contents are never assumed to be stable.
-unsafe impl<T: Sync> Sync for Pages<T> {}
-
 impl<T> Pages<T> {
-    fn with_capacity(count: usize, pinned: bool, payment: T) -> Result<Self> {
+    /// Allocates zeroed pages for `size` bytes, charged to the active memory cgroup.
+    pub(crate) fn zeroed(size: usize, payment: T) -> Result<Self> {
+        let count = size.div_ceil(PAGE_SIZE);
+        let mut pages = KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?;
+        for _ in 0..count {
+            let page = Page::alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN)?;
+            pages.push(page, GFP_KERNEL_ACCOUNT)?;
+        }
         Ok(Self {
-            pages: KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?,
-            pinned,
+            memory: Memory::Allocated(pages),
             _payment: payment,
         })
     }
 
-    /// Allocates zeroed pages for `size` bytes, charged to the active memory cgroup.
-    pub(crate) fn zeroed(size: usize, payment: T) -> Result<Self> {
-        let count = size.div_ceil(PAGE_SIZE);
-        let mut this = Self::with_capacity(count, false, payment)?;
-        let flags = c::GFP_KERNEL_ACCOUNT | c::__GFP_ZERO | c::__GFP_NOWARN;
-        for _ in 0..count {
-            // SAFETY: Callable from process context.
-            let page = NonNull::new(unsafe { c::alloc_pages(flags, 0) }).ok_or(ENOMEM)?;
-            this.pages.push(page.as_ptr(), GFP_KERNEL_ACCOUNT)?;
-        }
-        Ok(this)
-    }
-
-    /// Pins `count` of the caller's writable pages, from the one that holds `address`.
+    /// Pins `count` of the caller's pages, from the one that holds `address`.
     pub(crate) fn pin(address: usize, count: usize, payment: T) -> Result<Self> {
-        let mut this = Self::with_capacity(count, true, payment)?;
+        let mut pages = KVVec::<PinnedPage>::with_capacity(count, GFP_KERNEL_ACCOUNT)?;
         let first = address - address % PAGE_SIZE;
-        while this.pages.len() < count {
-            let done = this.pages.len();
-            let start = first.checked_add(done * PAGE_SIZE).ok_or(EFAULT)?;
-            let wanted = c_int::try_from(count - done)?;
-            let room = this.pages.spare_capacity_mut().as_mut_ptr().cast();
-            let flags = c::C_FOLL_WRITE | c::C_FOLL_LONGTERM;
-            // SAFETY: The vector has room for `wanted` more pointers.
-            let pinned = unsafe { c::pin_user_pages_fast(start, wanted, flags, room) };
+        while pages.len() < count {
+            let start = first.checked_add(pages.len() * PAGE_SIZE).ok_or(EFAULT)?;
+            let wanted = c_int::try_from(count - pages.len())?;
+            let room = pages.spare_capacity_mut().as_mut_ptr().cast();
+            // SAFETY: The vector has room for `wanted` more pointers, and so for one.
+            let pinned = unsafe {
+                // Without the right to write, a private page would not be the one that the process
+                // writes later. So only a page that it cannot write is pinned without.
+                match c::pin_user_pages_fast(
+                    start,
+                    wanted,
+                    c::C_FOLL_LONGTERM | c::C_FOLL_WRITE,
+                    room,
+                ) {
+                    pinned if pinned != EFAULT.to_errno() => pinned,
+                    _ => c::pin_user_pages_fast(start, 1, c::C_FOLL_LONGTERM, room),
+                }
+            };
             // An address range that wraps is reported as an overflow.
             to_result(pinned).map_err(|error| if error == EOVERFLOW { EFAULT } else { error })?;
             if pinned == 0 {
                 return Err(EFAULT);
             }
-            // SAFETY: That many pointers were written.
-            unsafe { this.pages.inc_len(pinned as usize) };
+            // SAFETY: That many pointers to pinned pages were written, which is what a
+            // `PinnedPage` is.
+            unsafe { pages.inc_len(pinned as usize) };
         }
-        Ok(this)
+        Ok(Self {
+            memory: Memory::Pinned(pages),
+            _payment: payment,
+        })
     }
 
     /// The size in bytes.
     pub(crate) fn size(&self) -> usize {
-        self.pages.len() * PAGE_SIZE
+        PAGE_SIZE
+            * match &self.memory {
+                Memory::Allocated(pages) => pages.len(),
+                Memory::Pinned(pages) => pages.len(),
+            }
     }
 
-    pub(in crate::abstractions) fn raw(&self) -> &[*mut c::page] {
-        &self.pages
+    /// The pages, if they may be written. Pinned ones give none.
+    pub(in crate::abstractions) fn writable(&self) -> &[Page] {
+        match &self.memory {
+            Memory::Allocated(pages) => pages,
+            Memory::Pinned(_) => &[],
+        }
+    }
+
+    /// Every page.
+    pub(in crate::abstractions) fn raw(&self) -> impl Iterator<Item = *mut c::page> + '_ {
+        let pinned = match &self.memory {
+            Memory::Allocated(_) => &[][..],
+            Memory::Pinned(pages) => pages,
+        };
+        let allocated = self.writable().iter().map(Page::as_ptr);
+        Iterator::chain(allocated, pinned.iter().map(|page| page.0.as_ptr()))
     }
 
     /// Calls `copy` on each page's share of a range until it comes short, and sums its results.
@@ -111,9 +153,9 @@ impl<T> Pages<T> {
         length: usize,
         mut copy: impl FnMut(*mut c::page, usize, usize) -> usize,
     ) -> usize {
-        let mut done = 0;
-        for (index, offset, piece) in pieces(self.pages.len(), position, length) {
-            let copied = copy(self.pages[index], offset, piece);
+        let (pages, mut done) = (self.writable(), 0);
+        for (index, offset, piece) in pieces(pages.len(), position, length) {
+            let copied = copy(pages[index].as_ptr(), offset, piece);
             done += copied;
             if copied < piece {
                 break;
@@ -145,10 +187,11 @@ impl<T> Pages<T> {
 
     /// The kernel's address of a position, if `length` bytes from it are in one allocated page.
     fn address(&self, position: usize, length: usize) -> Option<*mut u8> {
-        let (index, offset, piece) = pieces(self.pages.len(), position, length).next()?;
-        // SAFETY: By the invariant the page is in low memory, and the offset is inside it.
-        (piece == length && !self.pinned).then(|| unsafe {
-            c::rdmafd_page_address(self.pages[index])
+        let pages = self.writable();
+        let (index, offset, piece) = pieces(pages.len(), position, length).next()?;
+        // SAFETY: An allocated page is in low memory, and the offset is inside it.
+        (piece == length).then(|| unsafe {
+            c::rdmafd_page_address(pages[index].as_ptr())
                 .cast::<u8>()
                 .add(offset)
         })
@@ -156,7 +199,7 @@ impl<T> Pages<T> {
 
     /// Copies a range from the same position of `other`. Both must be allocated, not pinned.
     pub(crate) fn copy_from(&self, other: &Self, mut position: usize, length: usize) {
-        for (_, _, piece) in pieces(self.pages.len(), position, length) {
+        for (_, _, piece) in pieces(self.writable().len(), position, length) {
             if let Some((to, from)) = self
                 .address(position, piece)
                 .zip(other.address(position, piece))
@@ -181,22 +224,6 @@ impl<T> Pages<T> {
         if let Some(to) = self.address(position, bytes.len()) {
             // SAFETY: Both are valid for the length, and the slice is not in the page.
             unsafe { c::memcpy(to.cast(), bytes.as_ptr().cast(), bytes.len()) };
-        }
-    }
-}
-
-impl<T> Drop for Pages<T> {
-    fn drop(&mut self) {
-        for &page in &self.pages {
-            // SAFETY: By the invariant, this undoes how the page was had. Nothing wrote to a
-            // pinned one through us.
-            unsafe {
-                if self.pinned {
-                    c::unpin_user_page(page);
-                } else {
-                    c::__free_pages(page, 0);
-                }
-            }
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Wait queues with keyed wake-ups, and sleeping on two of them at once.
 
 use super::{c, task};
+use crate::protocol::stream::wait::Interruption;
 use core::{marker::PhantomData, ptr, time::Duration};
 use kernel::{
     container_of,
@@ -22,7 +23,18 @@ pub(crate) mod events {
     pub(crate) const ERROR: u32 = c::C_EPOLLERR;
     pub(crate) const HANG_UP: u32 = c::C_EPOLLHUP;
     pub(crate) const READ_HANG_UP: u32 = c::C_EPOLLRDHUP;
+
+    /// Joins the events whose condition holds.
+    pub(crate) fn mask<const N: usize>(events: [(bool, u32); N]) -> u32 {
+        events.iter().fold(
+            0,
+            |mask, &(holds, bits)| if holds { mask | bits } else { mask },
+        )
+    }
 }
+
+/// `EPOLLET`.
+const EDGE_TRIGGERED: u32 = 1 << 31;
 
 /// A wait queue.
 #[pin_data]
@@ -98,6 +110,13 @@ pub(crate) struct PollTable<'a> {
 }
 
 impl PollTable<'_> {
+    /// Whether the caller is an epoll entry with `EPOLLET` and `EPOLLOUT`.
+    pub(crate) fn is_edge_triggered_for_writing(&self) -> bool {
+        // SAFETY: By the invariant, the table is null or valid.
+        let requested = unsafe { self.table.as_ref() }.map_or(0, |table| table._key);
+        requested & EDGE_TRIGGERED != 0 && requested & events::WRITABLE != 0
+    }
+
     /// Has the caller woken by `queue`.
     ///
     /// # Safety
@@ -109,11 +128,12 @@ impl PollTable<'_> {
     }
 }
 
-/// Why a sleep ended without a wake-up.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Interruption {
-    Signal,
-    Timeout,
+/// Whether the calling task may wait in its last close of a file. One that is exiting may not, and
+/// neither may the kernel thread that closes files for others.
+pub(crate) fn may_linger() -> bool {
+    // SAFETY: The current task is alive, and only it changes its flags.
+    let flags = unsafe { (*current!().as_ptr()).flags };
+    flags & (c::PF_EXITING | c::PF_KTHREAD) == 0
 }
 
 /// A task that is on its wait queues, and so misses no wake-up between a check and its sleep.

@@ -3,8 +3,19 @@
 //! RDMA devices.
 
 use super::c;
-use core::ptr::{self, NonNull};
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use core::{
+    num::NonZeroUsize,
+    ptr::{self, NonNull},
+};
+use kernel::{
+    error::to_result,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
 
 /// A port of an RDMA device. The device's removal waits until this is dropped.
 ///
@@ -68,10 +79,41 @@ impl Device {
         unsafe { (*self.as_raw()).ops.driver_id == c::RDMA_DRIVER_RXE }
     }
 
+    /// The page size to register with: the largest that the device takes and that divides ours.
+    /// A device without fast registration, or with only larger pages, has none.
+    pub(super) fn registration_page_size(&self) -> Option<NonZeroUsize> {
+        let attributes = self.attributes();
+        let fast = attributes.device_cap_flags & c::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
+        // Some drivers leave the field unset, and take the host's page size.
+        let sizes = match attributes.page_size_cap {
+            0 => PAGE_SIZE,
+            sizes => sizes as usize & (2 * PAGE_SIZE - 1),
+        };
+        NonZeroUsize::new(1 << sizes.checked_ilog2()?).filter(|_| fast)
+    }
+
     /// The most bytes that one memory region can cover.
     pub(crate) fn max_region(&self) -> usize {
         let pages = self.attributes().max_fast_reg_page_list_len as usize;
-        pages.saturating_mul(kernel::page::PAGE_SIZE)
+        pages.saturating_mul(self.registration_page_size().map_or(0, NonZeroUsize::get))
+    }
+
+    /// The completion vector that goes with `cpu`, as drivers spread them. Without a CPU, calls
+    /// take turns among those of the device's NUMA node.
+    pub(crate) fn completion_vector(&self, cpu: Option<u32>) -> u32 {
+        static TURN: Atomic<u32> = Atomic::new(0);
+        // SAFETY: The device is alive, its node exists, and the rest only read the topology.
+        unsafe {
+            let cpu = cpu.unwrap_or_else(|| {
+                let node = match c::rdmafd_ibdev_to_node(self.as_raw()) {
+                    node if node < 0 => c::rdmafd_numa_node_id(),
+                    node => node,
+                };
+                let turn = TURN.fetch_add(1, Relaxed) % c::rdmafd_nr_cpus_node(node).max(1);
+                c::rdmafd_cpumask_local_spread(turn, node)
+            });
+            cpu % (*self.as_raw()).num_comp_vectors.max(1) as u32
+        }
     }
 }
 

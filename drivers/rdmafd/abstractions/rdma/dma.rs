@@ -4,6 +4,7 @@
 
 use super::{c, device::Device};
 use crate::abstractions::os::pages::{pieces, Pages, PipeBytes};
+use crate::protocol::check;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// Which way the device moves the bytes.
@@ -50,6 +51,27 @@ unsafe fn map(
     }
 }
 
+/// Unmaps without a sync. Whatever the CPU is to see has been synced already, and it may have
+/// written bytes since that a bounce buffer does not have.
+///
+/// # Safety
+///
+/// The arguments must be those of a mapping that [`map`] made, and that is not used again.
+unsafe fn unmap(device: &Device, address: u64, length: usize, direction: Direction) {
+    // SAFETY: The device is registered, and the caller vouches for the mapping. A device that
+    // uses no DMA has nothing to unmap.
+    unsafe {
+        if !c::rdmafd_ib_uses_virt_dma(device.as_raw()) {
+            c::rdmafd_ib_dma_unmap_page_without_sync(
+                device.as_raw(),
+                address,
+                length,
+                direction.raw(),
+            );
+        }
+    }
+}
+
 /// [`Pages`], mapped.
 ///
 /// # Invariants
@@ -68,13 +90,14 @@ impl<T> DmaPages<T> {
         pages: Arc<Pages<T>>,
         direction: Direction,
     ) -> Result<Self> {
+        check(matches!(direction, Direction::ToDevice) || !pages.writable().is_empty())?;
         let mut this = Self {
-            addresses: KVVec::with_capacity(pages.raw().len(), GFP_KERNEL_ACCOUNT)?,
+            addresses: KVVec::with_capacity(pages.size() / PAGE_SIZE, GFP_KERNEL_ACCOUNT)?,
             pages,
             direction,
             device: device.clone(),
         };
-        for &page in this.pages.raw() {
+        for page in this.pages.raw() {
             // SAFETY: `this` keeps the page until it has unmapped it.
             let address = unsafe { map(device, page, 0, PAGE_SIZE, direction) }?;
             this.addresses.push(address, GFP_KERNEL_ACCOUNT)?;
@@ -126,12 +149,12 @@ impl<T> DmaPages<T> {
     }
 
     /// Hands a range back to the device, once the CPU has finished with it.
-    pub(crate) fn vacate(&self, position: usize, length: usize) {
+    pub(crate) fn sync_for_device(&self, position: usize, length: usize) {
         self.lend(position, length).for_each(drop);
     }
 
     /// Makes what the device wrote to a range visible to the CPU.
-    pub(crate) fn reclaim(&self, position: usize, length: usize) {
+    pub(crate) fn sync_for_cpu(&self, position: usize, length: usize) {
         for segment in self.segments(position, length) {
             let (device, length) = (self.device.as_raw(), segment.length as usize);
             // SAFETY: By the invariant, the segment is inside a mapping of this direction.
@@ -144,10 +167,9 @@ impl<T> DmaPages<T> {
 
 impl<T> Drop for DmaPages<T> {
     fn drop(&mut self) {
-        let (device, direction) = (self.device.as_raw(), self.direction.raw());
         for &address in &self.addresses {
             // SAFETY: By the invariant, this is how the page was mapped.
-            unsafe { c::rdmafd_ib_dma_unmap_page(device, address, PAGE_SIZE, direction) };
+            unsafe { unmap(&self.device, address, PAGE_SIZE, self.direction) };
         }
     }
 }
@@ -202,10 +224,9 @@ impl DmaBytes {
 impl Drop for DmaBytes {
     fn drop(&mut self) {
         let Segment { address, length } = self.segment;
-        let (device, direction) = (self.device.as_raw(), Direction::ToDevice.raw());
         // SAFETY: By the invariant, this is how the page was mapped, and the reference is ours.
         unsafe {
-            c::rdmafd_ib_dma_unmap_page(device, address, length as usize, direction);
+            unmap(&self.device, address, length as usize, Direction::ToDevice);
             c::rdmafd_put_page(self.page);
         }
     }

@@ -5,13 +5,20 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
-void rdmafd_sg_set(struct scatterlist *sg, struct page *page, u64 dma_address)
+struct scatterlist *rdmafd_sg_set_and_advance(struct scatterlist *sg, struct page *page,
+					      u64 dma_address)
 {
 	sg_set_page(sg, page, PAGE_SIZE, 0);
 	sg_dma_address(sg) = dma_address;
 	sg_dma_len(sg) = PAGE_SIZE;
+	return sg_next(sg);
 }
 
+int rdmafd_ibdev_to_node(struct ib_device *device) { return ibdev_to_node(device); }
+int rdmafd_numa_node_id(void) { return numa_node_id(); }
+unsigned int rdmafd_nr_cpus_node(int node) { return nr_cpus_node(node); }
+unsigned int rdmafd_cpumask_local_spread(unsigned int i, int node) { return cpumask_local_spread(i, node); }
+bool rdmafd_ib_uses_virt_dma(struct ib_device *device) { return ib_uses_virt_dma(device); }
 bool rdmafd_ib_device_try_get(struct ib_device *device) { return ib_device_try_get(device); }
 void rdmafd_ib_dealloc_pd(struct ib_pd *pd) { ib_dealloc_pd(pd); }
 void rdmafd_ib_destroy_cq(struct ib_cq *cq) { ib_destroy_cq(cq); }
@@ -59,10 +66,10 @@ int rdmafd_ib_dma_mapping_error(struct ib_device *device, u64 address)
 	return ib_dma_mapping_error(device, address);
 }
 
-void rdmafd_ib_dma_unmap_page(struct ib_device *device, u64 address, size_t size,
-			      enum dma_data_direction direction)
+void rdmafd_ib_dma_unmap_page_without_sync(struct ib_device *device, u64 address, size_t size,
+					   enum dma_data_direction direction)
 {
-	ib_dma_unmap_page(device, address, size, direction);
+	dma_unmap_page_attrs(device->dma_device, address, size, direction, DMA_ATTR_SKIP_CPU_SYNC);
 }
 
 void rdmafd_ib_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t size,

@@ -80,6 +80,13 @@ impl<T> Loan<T> {
     }
 }
 
+/// A clone is a loan of its own, which no request names yet.
+impl<T: Clone> Clone for Loan<T> {
+    fn clone(&self) -> Self {
+        Self::new(T::clone(self))
+    }
+}
+
 impl<T> Deref for Loan<T> {
     type Target = T;
 

@@ -6,6 +6,7 @@ pub(crate) mod cm;
 pub(crate) mod device;
 pub(crate) mod dma;
 pub(crate) mod loan;
+pub(crate) mod region;
 pub(crate) mod verbs;
 
 use super::c;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A reliable-connected queue pair, with a protection domain and a completion queue of its own.
+//! A reliable-connected queue pair, with a completion queue of its own.
 
 use super::{
     c,
@@ -8,9 +8,13 @@ use super::{
     device::Device,
     dma::{Direction, DmaBytes, DmaPages, Segment},
     loan::{Ledger, Loan},
+    region::{Domain, Region},
 };
 use crate::abstractions::os::pages::Pages;
-use crate::protocol::link::event::{Completion, Status, StatusKind};
+use crate::protocol::{
+    check,
+    link::event::{Completion, Status, StatusKind},
+};
 use core::{
     iter::once,
     mem::{zeroed, MaybeUninit},
@@ -18,9 +22,11 @@ use core::{
 };
 use kernel::{
     error::{from_err_ptr, to_result},
-    page::PAGE_SIZE,
     prelude::*,
-    sync::{Arc, ArcBorrow},
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc, ArcBorrow,
+    },
     time::{delay::fsleep, Delta},
 };
 
@@ -29,8 +35,9 @@ use kernel::{
 pub(crate) const DEPTH: u16 = 31;
 /// The size of a message's buffer.
 pub(crate) const MESSAGE_SIZE: usize = 64;
-/// The most segments that one write gathers, on a device that takes as many.
-const MAX_SEGMENTS: usize = 16;
+/// The most pages, or buffers of a pipe, that one write gathers. The peer sees no byte of a write
+/// until it has all of them, so a longer one would only delay it.
+const MAX_PIECES: usize = 16;
 /// Completions fetched from the device at a time.
 const POLL_BATCH: usize = 8;
 /// Marks the id of a receive, whose other bits are its slot.
@@ -41,33 +48,10 @@ const CALLERS_BITS: u64 = (1 << TAG_SHIFT) - 1;
 
 static_assert!(Ledger::TAG << TAG_SHIFT < RECEIVE);
 
-/// Receives a queue pair's events, in any context.
+/// Receives a queue pair's interrupts, in any context.
 pub(crate) trait Handler: Send + Sync + 'static {
     /// The armed completion queue has a new entry. It may be locked, so this must not poll.
     fn interrupt(this: ArcBorrow<'_, Self>);
-
-    /// The device stops the queue pair because the peer made a request that it had no right to.
-    fn trespass(&self);
-}
-
-/// # Invariants
-///
-/// It owns the protection domain.
-struct Domain {
-    raw: *mut c::ib_pd,
-    device: Arc<Device>,
-}
-
-// SAFETY: Verbs objects may be used and destroyed from any thread.
-unsafe impl Send for Domain {}
-// SAFETY: As above.
-unsafe impl Sync for Domain {}
-
-impl Drop for Domain {
-    fn drop(&mut self) {
-        // SAFETY: The domain is ours, and whatever is in it keeps it alive.
-        unsafe { c::rdmafd_ib_dealloc_pd(self.raw) };
-    }
 }
 
 /// # Invariants
@@ -80,7 +64,7 @@ struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    fn new<H: Handler>(device: &Arc<Device>, handler: Arc<H>, spread: u32) -> Result<Self> {
+    fn new<H: Handler>(device: &Arc<Device>, handler: Arc<H>, vector: u32) -> Result<Self> {
         /// # Safety
         ///
         /// `context` must be a live `Arc<H>`.
@@ -95,7 +79,7 @@ impl CompletionQueue {
             let attributes = c::ib_cq_init_attr {
                 // After an error every request completes, signalled or not.
                 cqe: 2 * u32::from(DEPTH),
-                comp_vector: spread % vectors,
+                comp_vector: vector % vectors,
                 flags: 0,
             };
             let context = Arc::as_ptr(&handler).cast_mut().cast();
@@ -124,43 +108,6 @@ impl Drop for CompletionQueue {
     }
 }
 
-/// Pages that the peer may write, once [`QueuePair::register`] has been posted for them.
-///
-/// Its first byte has the remote address 0, so the peer learns nothing of this host's memory.
-///
-/// # Invariants
-///
-/// It owns the region, which covers exactly `memory`.
-pub(crate) struct Region<T> {
-    raw: *mut c::ib_mr,
-    memory: DmaPages<T>,
-    _domain: Arc<Domain>,
-}
-
-// SAFETY: Verbs objects may be used and destroyed from any thread.
-unsafe impl<T: Send + Sync> Send for Region<T> {}
-
-impl<T> Region<T> {
-    pub(crate) fn key(&self) -> u32 {
-        // SAFETY: The region is alive, and its key is fixed.
-        unsafe { (*self.raw).rkey }
-    }
-
-    pub(crate) fn memory(&self) -> &DmaPages<T> {
-        &self.memory
-    }
-}
-
-impl<T> Drop for Region<T> {
-    fn drop(&mut self) {
-        // SAFETY: The region is ours.
-        if unsafe { c::rdmafd_ib_dereg_mr(self.raw) } != 0 {
-            // The peer may still be able to write to the pages, so they can never be freed.
-            core::mem::forget(self.memory.pages().clone());
-        }
-    }
-}
-
 fn failed(code: c::ib_wc_status) -> Status {
     let kind = match code {
         c::IB_WC_WR_FLUSH_ERR => StatusKind::Flushed,
@@ -181,17 +128,22 @@ pub(crate) struct Signal {
 ///
 /// # Invariants
 ///
-/// `raw` is the queue pair of `id`, in `domain`, and completes to `completions`. `inbox` and `outbox`
+/// `raw` is the queue pair of `id`, in `domain`, and completes to `completions`. Its context is
+/// `access_violation`. `inbox` and `outbox`
 /// have a slot for each receive and each send. The first `gathered` of `segments` are set, to memory
 /// that `ledger` has borrowed for the next request.
 pub(crate) struct QueuePair {
     raw: *mut c::ib_qp,
-    segments: [c::ib_sge; MAX_SEGMENTS],
+    segments: [c::ib_sge; MAX_PIECES],
     gathered: usize,
+    /// How many pieces of memory those entries cover.
+    pieces: usize,
     max_segments: usize,
     ledger: Ledger,
     inbox: DmaPages<()>,
     outbox: DmaPages<()>,
+    /// The device stopped the queue pair because the peer made a request that it had no right to.
+    access_violation: Arc<AtomicFlag>,
     completions: CompletionQueue,
     domain: Arc<Domain>,
     id: Arc<Id>,
@@ -201,30 +153,26 @@ pub(crate) struct QueuePair {
 unsafe impl Send for QueuePair {}
 
 impl QueuePair {
-    /// Gives `id`, which is bound to `device`, its queue pair. `spread` picks an interrupt vector.
+    /// Gives `id` its queue pair, in `domain`, with interrupts on the completion `vector`.
     pub(crate) fn new<H: Handler>(
         id: &Arc<Id>,
-        device: &Arc<Device>,
+        domain: &Arc<Domain>,
         handler: Arc<H>,
-        spread: u32,
+        vector: u32,
     ) -> Result<Self> {
         /// # Safety
         ///
-        /// `event` must be valid, and `context` a live `H`.
-        unsafe extern "C" fn event<H: Handler>(event: *mut c::ib_event, context: *mut c_void) {
-            // SAFETY: The completion queue keeps the handler alive, and outlives the queue pair.
-            let (kind, handler) = unsafe { ((*event).event, &*context.cast::<H>()) };
+        /// `event` must be valid, and `context` a live `AtomicFlag`.
+        unsafe extern "C" fn event(event: *mut c::ib_event, context: *mut c_void) {
+            // SAFETY: By the invariant, the context is `access_violation`, which outlives the queue pair.
+            let (kind, flag) = unsafe { ((*event).event, &*context.cast::<AtomicFlag>()) };
             if matches!(kind, c::IB_EVENT_QP_ACCESS_ERR | c::IB_EVENT_QP_REQ_ERR) {
-                handler.trespass();
+                flag.store(true, Relaxed);
             }
         }
 
-        let context = Arc::as_ptr(&handler).cast_mut().cast();
-        let limits = device.attributes();
-        if limits.device_cap_flags & c::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 == 0 {
-            return Err(EOPNOTSUPP);
-        }
-        let max_segments = MAX_SEGMENTS.min(limits.max_send_sge as usize);
+        let device = domain.device();
+        let max_segments = (device.attributes().max_send_sge as usize).clamp(1, MAX_PIECES);
         let messages = |direction| {
             let pages = Pages::zeroed(usize::from(DEPTH) * MESSAGE_SIZE, ())?;
             DmaPages::new(device, Arc::new(pages, GFP_KERNEL_ACCOUNT)?, direction)
@@ -235,22 +183,16 @@ impl QueuePair {
         );
         let ledger = Ledger::new()?;
 
-        let name = c"rdmafd".as_char_ptr();
-        // SAFETY: The device is registered. No flag asks for the unsafe global key.
-        let raw = from_err_ptr(unsafe { c::__ib_alloc_pd(device.as_raw(), 0, name) })?;
-        let domain = Domain {
-            raw,
-            device: device.clone(),
-        };
-        let domain = Arc::new(domain, GFP_KERNEL_ACCOUNT)?;
-        let completions = CompletionQueue::new(device, handler, spread)?;
+        let access_violation = Arc::new(AtomicFlag::new(false), GFP_KERNEL_ACCOUNT)?;
+        let completions = CompletionQueue::new(device, handler, vector)?;
 
         // SAFETY: Zero is valid for every field. The id, the domain and the completion queue
-        // outlive the queue pair; rdma_cm checks that they are of one device.
+        // outlive the queue pair; rdma_cm checks that they are of one device. The handler mutex
+        // keeps two threads from both finding that the id has none.
         let raw = unsafe {
             let mut attributes: c::ib_qp_init_attr = zeroed();
-            attributes.event_handler = Some(event::<H>);
-            attributes.qp_context = context;
+            attributes.event_handler = Some(event);
+            attributes.qp_context = Arc::as_ptr(&access_violation).cast_mut().cast();
             attributes.send_cq = completions.raw;
             attributes.recv_cq = completions.raw;
             attributes.cap.max_send_wr = DEPTH.into();
@@ -259,11 +201,19 @@ impl QueuePair {
             attributes.cap.max_recv_sge = 1;
             attributes.sq_sig_type = c::IB_SIGNAL_REQ_WR;
             attributes.qp_type = c::IB_QPT_RC;
-            if !(*id.as_raw()).qp.is_null() {
-                return Err(EEXIST);
-            }
-            to_result(c::rdma_create_qp(id.as_raw(), domain.raw, &mut attributes))?;
-            (*id.as_raw()).qp
+            c::rdma_lock_handler(id.as_raw());
+            let created = if (*id.as_raw()).qp.is_null() {
+                to_result(c::rdma_create_qp(
+                    id.as_raw(),
+                    domain.as_raw(),
+                    &mut attributes,
+                ))
+                .map(|()| (*id.as_raw()).qp)
+            } else {
+                Err(EEXIST)
+            };
+            c::rdma_unlock_handler(id.as_raw());
+            created?
         };
         let this = Self {
             raw,
@@ -271,14 +221,16 @@ impl QueuePair {
                 addr: 0,
                 length: 0,
                 lkey: 0,
-            }; MAX_SEGMENTS],
+            }; MAX_PIECES],
             gathered: 0,
+            pieces: 0,
             max_segments,
             ledger,
             inbox,
             outbox,
+            access_violation,
             completions,
-            domain,
+            domain: domain.clone(),
             id: id.clone(),
         };
         (0..DEPTH).try_for_each(|slot| this.post_receive(slot.into()))?;
@@ -286,7 +238,7 @@ impl QueuePair {
     }
 
     pub(crate) fn device(&self) -> &Arc<Device> {
-        &self.domain.device
+        self.domain.device()
     }
 
     pub(crate) fn number(&self) -> u32 {
@@ -294,51 +246,12 @@ impl QueuePair {
         unsafe { (*self.raw).qp_num }
     }
 
-    /// Prepares `pages` for the peer to write. `salt` is the part of the key that is ours to choose.
-    pub(crate) fn region<T>(&self, pages: Arc<Pages<T>>, salt: u8) -> Result<Region<T>> {
-        let memory = DmaPages::new(self.device(), pages, Direction::FromDevice)?;
-        let count = memory.addresses().len();
-        let mut list = KVVec::<c::scatterlist>::with_capacity(count, GFP_KERNEL)?;
-        let list = list
-            .spare_capacity_mut()
-            .as_mut_ptr()
-            .cast::<c::scatterlist>();
-        let count = c_int::try_from(count)?;
-
-        // SAFETY: The domain is alive.
-        let raw = from_err_ptr(unsafe {
-            c::ib_alloc_mr(self.domain.raw, c::IB_MR_TYPE_MEM_REG, count as u32)
-        })?;
-        let region = Region {
-            raw,
-            memory,
-            _domain: self.domain.clone(),
-        };
-        let pages = region.memory.pages().raw().iter();
-        // SAFETY: The list has room for `count` entries, and is only read while mapping. The
-        // region is not registered yet, so its fields are ours to change.
-        unsafe {
-            c::sg_init_table(list, count as u32);
-            for (index, (&page, &address)) in pages.zip(region.memory.addresses()).enumerate() {
-                c::rdmafd_sg_set(list.add(index), page, address);
-            }
-            let mapped = c::ib_map_mr_sg(raw, list, count, ptr::null_mut(), PAGE_SIZE as u32);
-            to_result(mapped)?;
-            if mapped != count {
-                return Err(EINVAL);
-            }
-            (*raw).iova = 0;
-            c::rdmafd_ib_update_fast_reg_key(raw, salt);
-        }
-        Ok(region)
-    }
-
     fn entry(&self, segment: Segment) -> c::ib_sge {
         c::ib_sge {
             addr: segment.address,
             length: segment.length,
             // SAFETY: The domain is alive, and this key is fixed.
-            lkey: unsafe { (*self.domain.raw).local_dma_lkey },
+            lkey: unsafe { (*self.domain.as_raw()).local_dma_lkey },
         }
     }
 
@@ -358,7 +271,7 @@ impl QueuePair {
 
     /// Starts the next request. What has been gathered is of no use to a later one.
     fn request(&mut self, signal: Signal, opcode: c::ib_wr_opcode) -> c::ib_send_wr {
-        self.gathered = 0;
+        (self.gathered, self.pieces) = (0, 0);
         // SAFETY: Zero is valid for every field.
         let mut request: c::ib_send_wr = unsafe { zeroed() };
         request.__bindgen_anon_1.wr_id =
@@ -370,22 +283,27 @@ impl QueuePair {
         request
     }
 
-    /// Posts the registration of a region that this queue pair made.
-    pub(crate) fn register<T>(&mut self, signal: Signal, region: &mut Loan<Region<T>>) -> Result {
+    /// Posts the registration of a region of this queue pair's domain.
+    pub(crate) fn post_registration<T>(
+        &mut self,
+        signal: Signal,
+        region: &mut Loan<Region<T>>,
+    ) -> Result {
+        check(region.is_in(&self.domain))?;
         let region = self.ledger.borrow(region)?;
         let request = c::ib_reg_wr {
             wr: self.request(signal, c::IB_WR_REG_MR),
-            mr: region.raw,
+            mr: region.as_raw(),
             key: region.key(),
             access: (c::IB_ACCESS_LOCAL_WRITE | c::IB_ACCESS_REMOTE_WRITE) as c_int,
         };
-        // SAFETY: The request has the type that its opcode calls for, and is copied. The loan
-        // outlasts it, and the region keeps its pages for as long as the peer can reach them.
+        // SAFETY: The request has the type that its opcode calls for, and is copied. The region is
+        // of this device. The loan outlasts the request, and the region keeps its pages for as long as the peer can reach them.
         to_result(unsafe { c::rdmafd_ib_post_send(self.raw, ptr::from_ref(&request).cast()) })
     }
 
     /// Posts a SEND from buffer `slot`, which no outstanding request may be using.
-    pub(crate) fn send(&mut self, signal: Signal, slot: usize, message: &[u8]) -> Result {
+    pub(crate) fn post_send(&mut self, signal: Signal, slot: usize, message: &[u8]) -> Result {
         let (position, length) = (slot * MESSAGE_SIZE, message.len().min(MESSAGE_SIZE));
         self.outbox.pages().write(position, &message[..length]);
         let mut entry = self.entry(self.outbox.lend(position, length).next().ok_or(EINVAL)?);
@@ -396,7 +314,7 @@ impl QueuePair {
         to_result(unsafe { c::rdmafd_ib_post_send(self.raw, &request) })
     }
 
-    /// Adds as much of a range as fits to the next request, if that is a [`Self::write`], and
+    /// Adds as much of a range as fits to the next request, if that is a [`Self::post_write`], and
     /// returns how many bytes it added.
     pub(crate) fn gather_pages<T>(
         &mut self,
@@ -419,25 +337,29 @@ impl QueuePair {
         self.gather(bytes.device(), once(bytes.lend(position, length)))
     }
 
-    fn gather(
-        &mut self,
-        device: &Device,
-        segments: impl Iterator<Item = Segment>,
-    ) -> Result<usize> {
-        if device.as_raw() != self.device().as_raw() {
-            return Err(EINVAL);
-        }
+    fn gather(&mut self, device: &Device, pieces: impl Iterator<Item = Segment>) -> Result<usize> {
+        check(device.as_raw() == self.device().as_raw())?;
         let mut bytes = 0;
-        for segment in segments.take(self.max_segments - self.gathered) {
-            self.segments[self.gathered] = self.entry(segment);
-            self.gathered += 1;
-            bytes += segment.length as usize;
+        for piece in pieces.take(MAX_PIECES - self.pieces) {
+            // Pieces that follow each other on the bus share an entry.
+            match self.segments[..self.gathered].last_mut() {
+                Some(last) if last.addr.checked_add(last.length.into()) == Some(piece.address) => {
+                    last.length = last.length.checked_add(piece.length).ok_or(EINVAL)?;
+                }
+                _ if self.gathered == self.max_segments => break,
+                _ => {
+                    self.segments[self.gathered] = self.entry(piece);
+                    self.gathered += 1;
+                }
+            }
+            self.pieces += 1;
+            bytes += piece.length as usize;
         }
         Ok(bytes)
     }
 
     /// Posts an RDMA WRITE of what has been gathered.
-    pub(crate) fn write(
+    pub(crate) fn post_write(
         &mut self,
         signal: Signal,
         address: u64,
@@ -461,8 +383,11 @@ impl QueuePair {
 
     /// Takes a batch of completions, posting each receive again before `handle` sees it.
     ///
-    /// Returns how many there were, and whether there may be more.
-    pub(crate) fn poll(&mut self, mut handle: impl FnMut(Completion<'_>)) -> Result<(usize, bool)> {
+    /// Returns whether there may be more.
+    pub(crate) fn poll_completions(
+        &mut self,
+        mut handle: impl FnMut(Completion<'_>),
+    ) -> Result<bool> {
         let mut batch = [const { MaybeUninit::<c::ib_wc>::uninit() }; POLL_BATCH];
         // SAFETY: The array has room for the batch, and `&mut self` admits one poller.
         let count = unsafe {
@@ -478,7 +403,9 @@ impl QueuePair {
             let (id, status) = unsafe { ((*entry).__bindgen_anon_1.wr_id, (*entry).status) };
             let slot = (id & !RECEIVE) as usize;
             let mut message = [0; MESSAGE_SIZE];
-            let completion = if status != c::IB_WC_SUCCESS && id & RECEIVE == 0 {
+            let completion = if status != c::IB_WC_SUCCESS && self.access_violation.load(Relaxed) {
+                Completion::Forbidden
+            } else if status != c::IB_WC_SUCCESS && id & RECEIVE == 0 {
                 Completion::SendFailed(failed(status))
             } else if status != c::IB_WC_SUCCESS {
                 Completion::ReceiveFailed(failed(status))
@@ -499,18 +426,18 @@ impl QueuePair {
             } else {
                 // SAFETY: A successful receive has a length.
                 let length = MESSAGE_SIZE.min(unsafe { (*entry).byte_len } as usize);
-                self.inbox.reclaim(slot * MESSAGE_SIZE, MESSAGE_SIZE);
+                self.inbox.sync_for_cpu(slot * MESSAGE_SIZE, MESSAGE_SIZE);
                 self.inbox.pages().read(slot * MESSAGE_SIZE, &mut message);
                 self.post_receive(slot)?;
                 Completion::Message(&message[..length])
             };
             handle(completion);
         }
-        Ok((count as usize, count as usize == POLL_BATCH))
+        Ok(count as usize == POLL_BATCH)
     }
 
     /// Asks for one interrupt, and returns whether completions are there that will not cause it.
-    pub(crate) fn arm(&mut self) -> Result<bool> {
+    pub(crate) fn request_interrupt(&mut self) -> Result<bool> {
         let flags = c::IB_CQ_NEXT_COMP | c::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: The queue is alive.
         let missed = unsafe { c::rdmafd_ib_req_notify_cq(self.completions.raw, flags) };

@@ -3,3 +3,7 @@
 //! The decisions that belong to one queue pair, whichever stream it carries.
 
 pub mod event;
+pub mod flow;
+pub mod handshake;
+pub mod notifier;
+pub mod verbs;

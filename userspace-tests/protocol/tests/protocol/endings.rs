@@ -3,13 +3,23 @@
 //! Half-close, close and reset: on the wire, and as the application sees them.
 
 use proptest::prelude::*;
+use rdmafd_protocol::errno::ECONNRESET;
+use rdmafd_protocol::failure::Failure;
 use rdmafd_protocol::outcome::{Fault, Outcome, Write};
-use rdmafd_protocol::session::Event;
+use rdmafd_protocol::stream::state::State;
 use rdmafd_protocol::wire::Kind;
 
-use crate::host::Shape;
-use crate::pair::{schedule, Pair, Step};
 use crate::seeded;
+use crate::sim::host::Shape;
+use crate::sim::pair::{schedule, Pair, Schedule, Step};
+
+/// A schedule that cannot outlast a closed stream's wait for its peer to disconnect.
+fn brief_schedule() -> impl Strategy<Value = Schedule> {
+    schedule().prop_map(|mut steps| {
+        steps.retain(|(_, step)| !matches!(step, Step::Wait(_)));
+        steps
+    })
+}
 
 proptest! {
     #![proptest_config(seeded(1000))]
@@ -18,71 +28,74 @@ proptest! {
     fn half_close_ends_one_stream_after_its_last_byte(
         shapes in [Shape::any(), Shape::any()],
         before in schedule(),
-        after in schedule(),
+        mut after in schedule(),
         ender in 0..2usize,
     ) {
-        let mut pair = Pair::new(shapes);
+        let mut pair = Pair::of(shapes);
         pair.play(&before);
-        pair.0[ender].finish();
+        pair.0[ender].shut_write();
+        after.retain(|step| !matches!(step, (by, Step::Write(..)) if *by == ender));
         for (index, step) in after {
             pair.step(index, step);
-            let (host, other) = pair.split(ender);
-            if other.saw(Event::Fin) {
-                prop_assert_eq!(other.session.inbound().received(), host.written());
-            }
+            let (app, other) = pair.split(ender);
+            let [_, receiving] = other.host.status().directions;
+            prop_assert!(receiving.shut == 0 || receiving.wire == app.written);
         }
-        pair.0[ender].backlog = 0;
-        pair.step(1 - ender, Step::Write(100_000));
+        pair.write(1 - ender, 100_000);
         pair.settle([true; 2]);
         pair.assert_whole();
-        prop_assert!(pair.0[1 - ender].saw(Event::Fin) && !pair.0[ender].saw(Event::Fin));
+        let (app, other) = pair.split(ender);
+        prop_assert_eq!((app.ended[1], other.ended[1]), (None, Some(Ok(()))));
     }
 
     #[test]
     fn close_delivers_everything_or_resets_for_unread_bytes(
         shapes in [Shape::any(), Shape::any()],
-        mut steps in schedule(),
+        mut steps in brief_schedule(),
         closer in 0..2usize,
         one_way: bool,
         half_close_first: bool,
     ) {
-        steps.retain(|step| !one_way || !matches!(step, (by, Step::Write(_)) if *by != closer));
-        let mut pair = Pair::new(shapes);
+        steps.retain(|step| !one_way || !matches!(step, (by, Step::Write(..)) if *by != closer));
+        let mut pair = Pair::of(shapes);
         let (before, after) = steps.split_at(steps.len() / 2);
         pair.play(before);
         if half_close_first {
-            pair.0[closer].finish();
+            pair.0[closer].shut_write();
         }
-        let unread = pair.0[closer].session.inbound().received() - pair.0[closer].read_so_far();
-        pair.0[closer].close();
+        let unread = pair.host(closer).status().directions[1].wire - pair.0[closer].read;
+        pair.0[closer].close(false);
         pair.play(after);
         pair.settle([true; 2]);
 
-        let (host, other) = pair.split(closer);
-        prop_assert!(other.is_gone());
-        if other.saw(Event::Closed) {
+        let (app, other) = pair.split(closer);
+        prop_assert_eq!(app.host.state(), State::Closed);
+        if other.host.state() == State::Closed {
             prop_assert_eq!(unread, 0);
-            prop_assert_eq!(other.read_so_far(), host.written());
-            prop_assert_eq!(other.session.outbound().consumed(), host.read_so_far());
+            prop_assert_eq!((other.read, other.ended[1]), (app.written, Some(Ok(()))));
         } else {
-            prop_assert!(other.written() > host.read_so_far(), "a reset with nothing unread");
+            prop_assert_eq!(other.host.state(), State::Failed(Failure::PeerReset));
+            prop_assert!(other.written > app.read, "a reset with nothing unread");
         }
     }
 
     #[test]
-    fn two_closes_never_wait_for_each_other(
+    fn two_closes_never_wait_for_each_other_and_free_their_memory(
         shapes in [Shape::any(), Shape::any()],
         before in schedule(),
-        between in schedule(),
+        between in brief_schedule(),
         first in 0..2usize,
     ) {
-        let mut pair = Pair::new(shapes);
+        let mut pair = Pair::of(shapes);
         pair.play(&before);
-        pair.0[first].close();
+        pair.0[first].close(false);
         pair.play(&between[..between.len() / 8]);
-        pair.0[1 - first].close();
+        pair.0[1 - first].close(false);
         pair.settle([false; 2]);
-        prop_assert!(pair.0.iter().any(|host| host.is_gone()));
+        prop_assert!(pair.0.iter().all(|app| app.host.state().has_stopped()));
+        let worlds = [0, 1].map(|n| pair.host(n).world.clone());
+        drop(pair);
+        prop_assert_eq!(worlds.map(|world| world.memory.get() + world.closing.get()), [0; 2]);
     }
 
     #[test]
@@ -91,26 +104,28 @@ proptest! {
         steps in schedule(),
         resetter in 0..2usize,
     ) {
-        let mut pair = Pair::new(shapes);
+        let mut pair = Pair::of(shapes);
         pair.play(&steps);
-        let posted = pair.0[resetter].device.posted_end;
-        pair.0[resetter].reset();
+        let posted = pair.host(resetter).device().posted_end;
+        pair.0[resetter].close(true);
         pair.settle([false; 2]);
-        prop_assert_eq!(pair.0[1 - resetter].events.last(), Some(&Event::Reset));
-        prop_assert_eq!(pair.0[resetter].device.posted_end, posted);
+        prop_assert_eq!(pair.host(1 - resetter).state(), State::Failed(Failure::PeerReset));
+        prop_assert_eq!(pair.host(resetter).device().posted_end, posted);
     }
 }
 
 #[test]
 fn data_for_a_closed_application_is_answered_with_reset() {
-    let mut pair = Pair::connected(Shape::small(true));
-    pair.step(0, Step::Write(20_000));
+    let mut pair = Pair::connected(Shape::small(false));
+    pair.write(0, 20_000);
     pair.settle([false; 2]);
-    pair.0[0].close();
-    assert!(!pair.0[0].device.has_said_last());
-    pair.step(1, Step::Write(1));
+    pair.0[0].close(false);
+    assert!(!pair.host(0).device().has_said_last());
+    pair.write(1, 1);
     pair.settle([false; 2]);
-    assert_eq!(pair.0[0].device.said.last(), Some(&Kind::Reset));
+    assert_eq!(pair.host(0).device().said.last(), Some(&Kind::Reset));
+    pair.settle([true; 2]);
+    assert_eq!(pair.0[1].ended[1], Some(Err(ECONNRESET)));
 }
 
 const TIMED_OUT: Fault<&str> = Fault::Lost("ETIMEDOUT");

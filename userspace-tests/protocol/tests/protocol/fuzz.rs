@@ -4,20 +4,24 @@
 
 use std::hint::black_box;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::rc::Rc;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use rdmafd_protocol::lane::{locate, Epoch, Field, Grant, Lease, Memory};
 use rdmafd_protocol::session::Role;
+use rdmafd_protocol::stream::wait::Runtime;
 use rdmafd_protocol::subnet::Subnet;
 use rdmafd_protocol::token;
 use rdmafd_protocol::wire::{Control, Hello, Immediate, Kind, Refusal, Ring, MAX_RING, MIN_RING};
 
-use crate::device::Arrival;
-use crate::host::{ring_size, Host, Page, Shape};
-use crate::pair::Step;
 use crate::seeded;
+use crate::sim::app::{App, Path};
+use crate::sim::device::Entry;
+use crate::sim::host::{ring_size, Host, Shape};
+use crate::sim::memory::Lane;
+use crate::sim::pair::{step, Step};
 
 #[test]
 #[should_panic(expected = "overflow")]
@@ -170,7 +174,7 @@ proptest! {
     }
 
     #[test]
-    fn a_scribbled_lane_never_yields_more_than_was_offered(
+    fn a_corrupt_lane_never_yields_more_than_was_offered(
         start in 0..u64::MAX / 2,
         room in 0..=MIN_RING,
         epoch in 0..3u64,
@@ -178,7 +182,7 @@ proptest! {
         limit: u32,
         length: usize,
     ) {
-        let page = Page::default();
+        let page = Lane::default();
         let mut grant = Grant::new(&page, Epoch::FIRST, start);
         prop_assert!(!grant.publish(&page, start + u64::from(room), start));
         page.store(Field::Limit, limit);
@@ -247,30 +251,13 @@ fn input() -> impl Strategy<Value = Input> {
     ]
 }
 
-/// Acts on a host whose peer accepts every request and reads nothing.
-fn local(host: &mut Host, step: Step) {
-    match step {
-        Step::Write(length) => {
-            host.backlog += length;
-            host.write();
-        }
-        Step::Read(most) => drop(host.read(most)),
-        Step::Execute(most) => drop((0..most).take_while(|_| host.device.discard()).count()),
-        Step::Poll { sends, .. } => drop(host.poll(0, sends)),
-        Step::Offer(size) => drop(host.offer(size)),
-        Step::Ping => host.session.ping(),
-        Step::Flush => host.session.flush(),
-        Step::Kick => host.run(),
-    }
-}
-
 proptest! {
     #![proptest_config(seeded(3000))]
 
     #[test]
-    fn a_session_takes_any_message_and_refuses_every_impossible_count(
+    fn a_stream_takes_any_message_and_refuses_every_impossible_count(
         role in prop_oneof![Just(Role::Initiator), Just(Role::Responder)],
-        shape in Shape::any(),
+        mut shape in Shape::any(),
         peer in hello(),
         first_ring in prop::option::weighted(0.95, ring_size()),
         mut inputs in vec(input(), 0..200),
@@ -279,52 +266,70 @@ proptest! {
             let ring = Kind::Ring(Ring::new(0, 0, size).unwrap());
             inputs.insert(0, Input::Control(ring, [Count::Least; 3]));
         }
-        let mut host = Host::new(role, shape, peer);
+        // A message must be reaped before anything more is posted, or its legal counts would change.
+        shape.habits.misses_events = false;
+        // The host has no peer, so its requests complete and go nowhere.
+        let host = Rc::new(Host::new(role, shape, &shape.options(), &Rc::default()));
+        host.connect(role, peer);
+        let mut app = App::new(host.clone());
         let mut returned = 0;
         for input in inputs {
-            let (inbound, outbound) = (host.session.inbound(), host.session.outbound());
+            let mut engine = host.lock();
+            let ring = engine.receiver().0.ring().clone();
+            let session = engine.context().session();
+            let (inbound, outbound) = (session.inbound(), session.outbound());
             let room = if inbound.has_ended() { 0 } else { inbound.credit() };
             let legal = [
-                (0, host.device.messages - returned),
+                (0, host.device().messages - returned),
                 (inbound.received(), inbound.received() + room),
                 (outbound.consumed(), outbound.sent()),
             ];
+            drop(engine);
             let pick = |counts: [Count; 3]| [0, 1, 2].map(|n| counts[n].of(legal[n].0, legal[n].1));
             let (arrival, counts) = match input {
-                Input::Local(step) => {
-                    local(&mut host, step);
+                Input::Local(local) => {
+                    step(&mut app, local);
                     continue;
                 }
                 Input::Close => {
-                    host.close();
+                    app.close(false);
                     continue;
                 }
                 Input::Control(kind, counts) => {
                     let [receives, sent, consumed] = pick(counts);
                     let message = Control { kind, receives: receives as u16, sent, consumed };
-                    (Arrival::Control(message.encode()), [message.receives.into(), sent, consumed])
+                    (Entry::Control(message.encode()), [message.receives.into(), sent, consumed])
                 }
                 Input::Data(counts) => {
                     let [receives, sent, consumed] = pick(counts);
                     let (receives, units) = (receives % 64, consumed.wrapping_sub(legal[2].0) / 4096 % 64);
                     let immediate = Immediate::new(sent, receives as u16, units as u16);
                     let sent = legal[1].0 + u64::from(immediate.bytes_after(legal[1].0));
-                    (Arrival::Data(immediate), [receives, sent, legal[2].0 + units * 4096])
+                    (Entry::Data(immediate), [receives, sent, legal[2].0 + units * 4096])
                 }
             };
-            let Ok(event) = host.receive(&arrival) else {
-                // The module answers a violation with RESET, so that much must still work.
-                host.reset();
+            if host.state().has_stopped() {
                 break;
-            };
+            }
+            let (least, most) = legal[1];
+            ring.store(least as usize, &[((counts[1].clamp(least, most) - least) as usize, Some(least))]);
+            host.device().complete(arrival);
+            while host.device().has_completions() && !host.state().has_stopped() {
+                host.with(|engine| engine.run(host.notifier(), true));
+            }
+            if host.state().has_stopped() {
+                // Whatever ended it, the application's calls must still work.
+                app.read(100, Path::Kernel);
+                app.close(false);
+                break;
+            }
             for (count, (least, most)) in counts.into_iter().zip(legal) {
                 prop_assert!((least..=most).contains(&count), "{arrival:?} is accepted");
             }
             returned += counts[0];
-            host.note(event);
-            host.run();
-            prop_assert!(host.session.inbound().unread() <= host.ring.size().into());
-            prop_assert!(host.device.messages - returned <= peer.receives.into());
+            let [_, receiving] = host.status().directions;
+            prop_assert!(receiving.wire - receiving.cursor <= receiving.ring_size.into());
+            prop_assert!(host.device().messages - returned <= peer.receives.into());
         }
     }
 }

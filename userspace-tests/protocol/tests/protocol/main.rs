@@ -2,14 +2,16 @@
 
 //! Host tests of the protocol core: property tests, fuzzing and loom models.
 
-mod device;
 mod endings;
 mod fuzz;
-mod host;
+mod handshakes;
 mod models;
-mod pair;
+mod rings;
 mod rules;
+mod sim;
 mod streams;
+mod timers;
+mod wakeups;
 
 use proptest::test_runner::{Config, RngSeed};
 

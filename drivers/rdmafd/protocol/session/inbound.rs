@@ -2,7 +2,7 @@
 
 //! The positions of the stream that this side receives, and the credit given for it.
 
-use super::{
+use crate::protocol::{
     require,
     wire::{Immediate, Ring},
     Violation,
@@ -74,9 +74,24 @@ impl Inbound {
         self.offer.is_none() && !self.ended
     }
 
-    /// Whether the ring is too small for a reader that is making progress.
-    pub fn wants_larger_ring(&self) -> bool {
-        self.peer_starved && self.consumed > self.ring_start && self.can_offer()
+    /// Whether so much has been read that the peer must be told.
+    pub fn owes_credit(&self) -> bool {
+        self.consumed >= self.report_at()
+    }
+
+    /// Whether the first ring has been offered.
+    pub fn has_offered(&self) -> bool {
+        self.has_ring() || self.offer.is_some()
+    }
+
+    /// Whether the peer has had data and no credit since this ring took over.
+    pub fn is_peer_starved(&self) -> bool {
+        self.peer_starved
+    }
+
+    /// Whether anything has been read since this ring took over.
+    pub fn reader_has_moved(&self) -> bool {
+        self.consumed > self.ring_start
     }
 
     /// Whether the stream has ended.

@@ -2,7 +2,7 @@
 
 //! Counts work requests, so that neither the send queue nor the peer's receive queue overflows.
 
-use super::{require, Violation};
+use crate::protocol::{require, Violation};
 use core::num::NonZeroU64;
 
 /// The right to send messages, and the debt for those received.
@@ -36,6 +36,11 @@ impl Permits {
     /// Whether so many are owed that a message must leave.
     pub fn overdue(&self) -> bool {
         self.owed > 0 && self.owed >= self.own_depth / 2
+    }
+
+    /// Whether the peer owes so many that it must send a message.
+    pub fn peer_is_overdue(&self) -> bool {
+        self.peer_depth - self.held >= self.peer_depth / 2
     }
 
     /// Whether the peer has acknowledged every message.
@@ -82,7 +87,7 @@ pub struct SendQueue {
 }
 
 impl SendQueue {
-    /// An empty queue of `depth` requests; at least 8.
+    /// An empty queue of `depth` requests. One that is to be used has at least 8.
     pub fn new(depth: u16) -> Self {
         Self {
             depth: NonZeroU64::new(depth.into()).unwrap_or(NonZeroU64::MIN),
@@ -90,6 +95,11 @@ impl SendQueue {
             completed: 0,
             signalled: 0,
         }
+    }
+
+    /// How many requests it can hold.
+    pub fn depth(&self) -> u16 {
+        self.depth.get() as u16
     }
 
     /// Whether the two requests that a message takes at most would fit.
@@ -105,6 +115,11 @@ impl SendQueue {
     /// Requests known to be complete.
     pub fn completed(&self) -> u64 {
         self.completed
+    }
+
+    /// Requests posted up to and including the last signalled one.
+    pub fn signalled(&self) -> u64 {
+        self.signalled
     }
 
     /// Requests not known to be complete.

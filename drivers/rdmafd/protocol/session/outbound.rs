@@ -2,21 +2,12 @@
 
 //! The positions of the stream that this side sends, and the credit for it.
 
-use super::{
+use crate::protocol::{
     lane::locate,
     require,
-    wire::{Ring, MAX_WRITE},
+    wire::{Ring, Target, MAX_WRITE},
     Violation,
 };
-
-/// Where the next bytes go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Target {
-    /// The remote address.
-    pub address: u64,
-    /// The remote key.
-    pub key: u32,
-}
 
 /// The sending direction.
 ///
@@ -71,6 +62,12 @@ impl Outbound {
             (Some(ring), None) => u64::from(ring.size()).saturating_sub(self.unconsumed()),
             _ => 0,
         }
+    }
+
+    /// Whether the peer will send credit unasked, once its reader has caught up.
+    pub(super) fn expects_credit(&self) -> bool {
+        self.ring
+            .is_some_and(|ring| self.unconsumed() >= u64::from(ring.size() / 4))
     }
 
     fn unconsumed(&self) -> u64 {

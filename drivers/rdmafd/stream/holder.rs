@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a holder has mapped: its control page, and two ranges in which rings come and go.
+//! A holder, and what it has mapped: its control page, and two ranges in which rings come and go.
 
 use crate::{
     abstractions::os::{
         mapping::{self, Backing, View},
         pages::SharedWords,
+        task::{self, FileTable, Process, User},
     },
     common::{
         direction::Direction,
@@ -14,7 +15,10 @@ use crate::{
         quota::{Charge, Pages, Resource},
         uapi,
     },
-    protocol::lane::{Field, Memory},
+    protocol::{
+        lane::{Field, Memory},
+        stream::platform,
+    },
 };
 use core::{mem::offset_of, ops::Range};
 use kernel::{
@@ -22,16 +26,16 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Release},
+        atomic::{Acquire, Atomic, Full, Relaxed, Release},
         barrier::smp_mb,
         Arc,
     },
 };
 
-/// The mmap offsets that each window takes.
+/// The mmap offsets that each holder takes.
 const SPAN: usize = 4 * MAX_RING as usize;
 
-/// Where in a window its parts are.
+/// Where among those offsets its parts are.
 const CONTROL: Range<usize> = 0..PAGE_SIZE;
 const SEND: Range<usize> = CONTROL.end..CONTROL.end + MAX_RING as usize;
 const RECEIVE: Range<usize> = SPAN / 2..SPAN / 2 + MAX_RING as usize;
@@ -39,38 +43,63 @@ const RECEIVE: Range<usize> = SPAN / 2..SPAN / 2 + MAX_RING as usize;
 /// The control page's pane comes after those of the rings, which [`Direction`] indexes.
 const CONTROL_PANE: usize = Direction::BOTH.len();
 
-pub(crate) struct Window {
+/// Ids are never used again, so a holder that asks on another stream's descriptor finds out.
+static LAST_ID: Atomic<u64> = Atomic::new(0);
+
+/// A file table's attachment to a stream. It ends before that table can be freed, since closing any
+/// descriptor of the stream ends it.
+pub(crate) struct Holder {
+    id: u64,
+    table: FileTable,
+    process: Process,
+    user: User,
+    /// The stream's owner, who pays for the holder's memory.
+    owner: Arc<Owner>,
     control: SharedWords<Charge>,
     backing: Backing<Charge>,
-    /// Tells this window's mmap offsets from those of the connection's other recent ones.
+    /// The first of its mmap offsets.
     base: usize,
 }
 
-impl Window {
-    pub(crate) fn new(owner: &Owner, serial: u8) -> Result<Self> {
+impl Holder {
+    /// Makes a holder of the caller's file table, and tells it in `attach` what to map. `serial`
+    /// keeps its mmap offsets apart from those of the stream's other recent holders.
+    pub(super) fn new(
+        owner: &Arc<Owner>,
+        serial: u8,
+        attach: &mut uapi::rdmafd_attach,
+    ) -> Result<Arc<Self>> {
         let control = SharedWords::new(owner.account().charge(Resource::Memory, PAGE_SIZE)?)?;
         let base = usize::from(serial) * SPAN;
         let backing =
             Backing::new([SEND, RECEIVE, CONTROL].map(|part| base + part.start..base + part.end))?;
         backing.show(CONTROL_PANE, Some(control.pages()));
-        Ok(Self {
+
+        attach.holder = LAST_ID.fetch_add(1, Relaxed) + 1;
+        attach.send_offset = base as u64;
+        attach.send_length = SEND.end as u32;
+        attach.send_ring = SEND.start as u32;
+        attach.receive_offset = (base + RECEIVE.start) as u64;
+        attach.receive_length = MAX_RING;
+        let holder = Self {
+            id: attach.holder,
+            table: FileTable::current(),
+            process: Process::current(),
+            user: User::effective(),
+            owner: owner.clone(),
             control,
             backing,
             base,
-        })
+        };
+        Ok(Arc::new(holder, GFP_KERNEL_ACCOUNT)?)
     }
 
-    /// Tells the holder what to map.
-    pub(crate) fn describe(&self, attach: &mut uapi::rdmafd_attach) {
-        attach.send_offset = self.base as u64;
-        attach.send_length = SEND.end as u32;
-        attach.send_ring = SEND.start as u32;
-        attach.receive_offset = (self.base + RECEIVE.start) as u64;
-        attach.receive_length = MAX_RING;
+    pub(super) fn belongs_to(&self, table: FileTable) -> bool {
+        self.table == table
     }
 
-    /// Backs a mapping, or returns `None` if its offset is not of this window.
-    pub(crate) fn map(&self, area: &VmaNew) -> Option<Result> {
+    /// Backs a mapping, or returns `None` if its offset is not this holder's.
+    pub(super) fn map(&self, area: &VmaNew) -> Option<Result> {
         let start = mapping::file_offset(area)?.checked_sub(self.base)?;
         let end = start.checked_add(area.end() - area.start())?;
         let allowed = if end <= SEND.end {
@@ -82,14 +111,32 @@ impl Window {
         };
         Some(allowed.and_then(|()| self.backing.back(area)))
     }
+}
 
-    /// Shows `ring`, or blank pages.
-    pub(crate) fn show(&self, direction: Direction, ring: Option<&Arc<Pages>>) {
+impl platform::Holder<Arc<Pages>> for Arc<Holder> {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn is_callers(&self) -> bool {
+        self.belongs_to(FileTable::current())
+    }
+
+    fn pid(&self) -> i32 {
+        let visible = self.user == User::effective() || task::may_inspect_others();
+        if visible {
+            self.process.number()
+        } else {
+            0
+        }
+    }
+
+    fn show(&self, direction: Direction, ring: Option<&Arc<Pages>>) {
         self.backing.show(direction as usize, ring);
     }
 
-    /// Replaces the send ring with a copy, through which nothing of the stream can be reached.
-    pub(crate) fn keep_copy(&self, owner: &Owner) {
+    fn keep_copy(&self) {
+        let owner = &self.owner;
         self.backing.change(Direction::Send as usize, |view| {
             let View::Pages(ring) = view else {
                 return View::Blank;
@@ -104,7 +151,7 @@ impl Window {
         });
     }
 
-    pub(crate) fn lane(&self, direction: Direction) -> Lane<'_> {
+    fn lane(&self, direction: Direction) -> impl Memory {
         Lane {
             control: &self.control,
             base: direction as usize * size_of::<uapi::rdmafd_lane>(),
@@ -113,7 +160,7 @@ impl Window {
 }
 
 /// One `struct rdmafd_lane`. The holder may write anything to it at any time.
-pub(crate) struct Lane<'a> {
+struct Lane<'a> {
     control: &'a SharedWords<Charge>,
     base: usize,
 }

@@ -2,15 +2,18 @@
 
 //! One side of a connection: decides what to post, and checks what arrives.
 
+pub mod inbound;
+pub mod outbound;
+
 use super::{
-    flow::{Permits, SendQueue, Ticket},
-    inbound::Inbound,
-    outbound::{Outbound, Target},
+    link::flow::{Permits, SendQueue, Ticket},
     require,
-    wire::{Control, Hello, Immediate, Kind, Ring, MAX_WRITE, MIN_RING},
-    Violation,
+    wire::{Control, Hello, Immediate, Kind, Ring, Target, MAX_WRITE, MIN_RING},
+    Result, Violation,
 };
 use core::mem::take;
+use inbound::Inbound;
+use outbound::Outbound;
 
 /// Bytes that are worth sending without waiting for the completion of earlier ones.
 const BATCH: u64 = 32 << 10;
@@ -33,27 +36,19 @@ pub struct Gathered {
     pub borrowed: bool,
 }
 
-/// The send queue that a [`Session`] posts to.
+/// The send queue that a [`Session`] posts to. After an error the session is of no use.
 pub trait Transport {
-    /// Why a request could not be posted. The session is of no use afterwards.
-    type Error;
-
     /// Lines up at most `length` stream bytes from `offset`, for the next [`Self::write`].
-    fn gather(&mut self, offset: u64, length: u32) -> Result<Gathered, Self::Error>;
+    fn gather(&mut self, offset: u64, length: u32) -> Result<Gathered>;
 
     /// Posts an RDMA WRITE of the gathered bytes.
-    fn write(
-        &mut self,
-        ticket: Ticket,
-        target: Target,
-        immediate: Option<Immediate>,
-    ) -> Result<(), Self::Error>;
+    fn write(&mut self, ticket: Ticket, target: Target, immediate: Option<Immediate>) -> Result;
 
     /// Posts a SEND.
-    fn send(&mut self, ticket: Ticket, message: &Control) -> Result<(), Self::Error>;
+    fn send(&mut self, ticket: Ticket, message: &Control) -> Result;
 
     /// Posts the registration of the ring last given to [`Session::offer`].
-    fn register(&mut self, ticket: Ticket) -> Result<(), Self::Error>;
+    fn register(&mut self, ticket: Ticket) -> Result;
 }
 
 /// Which side asked for the connection.
@@ -114,13 +109,13 @@ pub struct Session {
 }
 
 impl Session {
-    /// A session with a send queue of `send_depth`, at least 8. It posts nothing until started.
-    pub fn new(role: Role, send_depth: u16) -> Self {
+    /// A session that posts nothing until it is started.
+    pub fn new(role: Role) -> Self {
         Self {
             role,
             immediate: false,
             permits: Permits::default(),
-            queue: SendQueue::new(send_depth),
+            queue: SendQueue::new(0),
             outbound: Outbound::default(),
             inbound: Inbound::default(),
             ending: Ending::Open,
@@ -133,8 +128,9 @@ impl Session {
         }
     }
 
-    /// Starts, once the queue pair can send.
-    pub fn start(&mut self, own: Hello, peer: Hello) {
+    /// Starts on a link that can send, and whose send queue holds `send_depth`, at least 8.
+    pub fn start(&mut self, send_depth: u16, own: Hello, peer: Hello) {
+        self.queue = SendQueue::new(send_depth);
         self.immediate = own.immediate && peer.immediate;
         self.permits = Permits::new(own.receives, peer.receives);
     }
@@ -181,6 +177,12 @@ impl Session {
             || !self.can_post()
             || self.outbound.pending() > 0
             || self.inbound.has_unsent_offer()
+    }
+
+    /// Whether nothing that this side has done will cause a completion or a control message.
+    pub fn expects_only_data(&self) -> bool {
+        let expects_update = self.outbound.expects_credit() || self.permits.peer_is_overdue();
+        self.inbound.can_offer() && !self.queue.expects_completion() && !expects_update
     }
 
     /// The stream offset past which a writer must ask for [`Self::pump`].
@@ -301,7 +303,7 @@ impl Session {
     }
 
     /// Posts everything that is due and allowed.
-    pub fn pump<T: Transport>(&mut self, transport: &mut T) -> Result<(), T::Error> {
+    pub fn pump<T: Transport>(&mut self, transport: &mut T) -> Result {
         if self.ending == Ending::CloseDue && self.inbound.unread() > 0 {
             self.reset();
         }
@@ -363,8 +365,7 @@ impl Session {
         } else if take(&mut self.ping_due) {
             Some(Kind::Ping)
         } else {
-            let owes =
-                self.inbound.consumed() >= self.inbound.report_at() || self.permits.overdue();
+            let owes = self.inbound.owes_credit() || self.permits.overdue();
             (owes || self.answer_due || self.flush_due).then_some(Kind::Update)
         }
     }
@@ -374,7 +375,7 @@ impl Session {
         transport: &mut T,
         kind: Kind,
         signal: bool,
-    ) -> Result<(), T::Error> {
+    ) -> Result {
         let message = Control {
             kind,
             receives: self.permits.spend(u16::MAX),
@@ -390,7 +391,7 @@ impl Session {
         transport: &mut T,
         target: Target,
         length: u32,
-    ) -> Result<(), T::Error> {
+    ) -> Result {
         let gathered = transport.gather(self.outbound.sent(), length)?;
         self.outbound.send(gathered.length.min(length));
         let sent = self.outbound.sent();

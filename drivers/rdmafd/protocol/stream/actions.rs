@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the engine tells its callers.
+
+use crate::protocol::Result;
+
+/// What to do once the engine has been unlocked. Waiting until then means that every position is
+/// published before anyone is woken to look at it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Actions {
+    /// Tell the pollers that the stream has become readable.
+    pub readable: bool,
+    /// Tell the pollers that the stream has become writable.
+    pub writable: bool,
+    /// Wake the threads in blocking calls.
+    pub wake_callers: bool,
+    /// The state has changed: wake those threads and every poller.
+    pub wake_all: bool,
+    /// Have the worker run the engine now.
+    pub run_now: bool,
+    /// Have the next poller run the engine, or the worker after [`RUN_SOON`].
+    pub run_soon: bool,
+    /// Run the timers, and the work on receive rings, now.
+    pub housekeeping: bool,
+    /// Put the stream in its listener's backlog.
+    pub admit: bool,
+    /// Destroy the link, if that has not been done.
+    pub teardown: bool,
+}
+
+/// How long work is left to the pollers that were woken for it.
+pub const RUN_SOON: core::time::Duration = core::time::Duration::from_millis(4);
+
+/// What `poll` reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Readiness {
+    /// `POLLIN`.
+    pub readable: bool,
+    /// `POLLOUT`.
+    pub writable: bool,
+    /// `POLLRDHUP`.
+    pub read_hang_up: bool,
+    /// `POLLHUP`.
+    pub hang_up: bool,
+    /// `POLLERR`.
+    pub error: bool,
+}
+
+/// Whether a call can go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step<T> {
+    /// Yes, with this result.
+    Ready(Result<T>),
+    /// Not until the peer or the device has acted.
+    Pending,
+    /// Not until another call has finished its copy. Even a non-blocking call waits for that, as
+    /// it would for a socket's lock.
+    Busy,
+}
+
+impl<T> Step<T> {
+    /// Goes on with `next` if this step has succeeded.
+    pub fn and_then<U>(self, next: impl FnOnce(T) -> Result<U>) -> Step<U> {
+        match self {
+            Self::Ready(result) => Step::Ready(result.and_then(next)),
+            Self::Pending => Step::Pending,
+            Self::Busy => Step::Busy,
+        }
+    }
+}

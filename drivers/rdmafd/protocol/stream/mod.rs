@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! One stream's decisions: who moves its cursors, what it buffers, when it wakes whom, and what
+//! its calls return.
+//!
+//! Each file here uses only those after it in this list:
+//!
+//! - [`read`] and [`write`] are the calls of the kernel path, and [`housekeeping`] a worker's.
+//! - [`wait`] locks the engine for them, and blocks them.
+//! - [`engine`] holds a stream's state, and turns completions and time into [`actions`].
+//! - [`sender`] and [`receiver`] are the two directions, and [`buffers`] the registered memory.
+//! - [`context`] is what the two directions share, and [`state`] the stream's life.
+//! - [`cursor`], [`holders`], [`spans`], [`header`], [`sizing`], [`timers`] and [`round_trip`] are
+//!   their parts.
+//! - [`platform`] is what all of them need from outside.
+
+pub mod actions;
+pub mod buffers;
+pub mod context;
+pub mod cursor;
+pub mod engine;
+pub mod header;
+pub mod holders;
+pub mod housekeeping;
+pub mod platform;
+pub mod read;
+pub mod receiver;
+pub mod round_trip;
+pub mod sender;
+pub mod sizing;
+pub mod spans;
+pub mod state;
+pub mod timers;
+pub mod wait;
+pub mod write;

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Reading on the kernel path.
+//!
+//! A call claims the cursor, which revokes the lease, copies with the engine unlocked, and then
+//! moves the cursor. So a page fault in one process delays neither the engine nor a device's removal.
+
+use super::{
+    platform::Pages,
+    receiver::Want,
+    wait::{wait, Blocking, Runtime},
+};
+use crate::protocol::{errno::EFAULT, Result};
+
+/// A call to `recv`.
+#[derive(Clone, Copy, Debug)]
+pub struct Read {
+    /// The size of its buffer.
+    pub length: usize,
+    /// `MSG_PEEK`.
+    pub peek: bool,
+    /// `MSG_WAITALL`.
+    pub wait_all: bool,
+    /// The `enum rdmafd_cause` of the migration that it makes.
+    pub cause: u32,
+}
+
+/// Reads as a TCP socket does. With a `length` of zero it waits for a byte, and takes none.
+///
+/// `copy` takes a ring, an offset and a length, and returns how many of those bytes it has copied.
+pub fn read<R: Runtime>(
+    runtime: &R,
+    call: Read,
+    mut blocking: Blocking,
+    mut copy: impl FnMut(&Pages<R::Platform>, u64, usize) -> usize,
+) -> Result<usize> {
+    let (mut done, mut enough) = (0, 1);
+    loop {
+        let claim = wait(
+            runtime,
+            blocking,
+            |options| options.receive_timeout,
+            |engine| {
+                let (receiver, cx) = engine.receiver();
+                if !blocking.nonblocking {
+                    let lowat = cx.options().receive_lowat as usize;
+                    enough = if call.wait_all {
+                        call.length
+                    } else {
+                        call.length.min(lowat)
+                    };
+                }
+                let want = Want {
+                    // A peek leaves the bytes where they are, so it waits for all at once.
+                    least: if call.peek { enough.max(1) } else { 1 },
+                    peek: call.peek,
+                    empty: call.length == 0,
+                    cause: call.cause,
+                    partial: blocking.partial,
+                };
+                receiver.begin_copy(cx, want)
+            },
+        );
+        let unread = match claim {
+            Ok(Some(unread)) => unread,
+            Err(error) if done == 0 => return Err(error),
+            _ => return Ok(done),
+        };
+
+        let wanted = unread.length.min(call.length - done);
+        let copied = copy(&unread.ring, unread.offset, wanted).min(wanted);
+        runtime.with(|engine| {
+            engine.count_copy(if call.peek { 0 } else { copied });
+            let (receiver, cx) = engine.receiver();
+            receiver.end_copy(cx, copied as u32, call.peek);
+        });
+        done += copied;
+        if done == 0 {
+            return Err(EFAULT);
+        }
+        if copied < wanted || call.peek || done >= enough.min(call.length) {
+            return Ok(done);
+        }
+        blocking.partial = true;
+    }
+}

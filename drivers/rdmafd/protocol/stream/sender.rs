@@ -1,0 +1,433 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The sending direction: who may write, how much, and where the bytes are until they have left.
+
+use super::{
+    actions::Step,
+    context::Context,
+    cursor::{Cursor, Moved, Revocation},
+    header::HeaderPredictor,
+    holders::Holders,
+    platform::{Expense, Holder, Mapped, Pages, Platform},
+    sizing,
+    spans::{spare_spans, Source, Spans},
+};
+use crate::protocol::{
+    direction::Direction,
+    errno::{EAGAIN, EFAULT, EPIPE},
+    failure::Failure,
+    link::verbs::{Mapped as _, Pages as _, QueuePair},
+    outcome::Write,
+    uapi, Result,
+};
+use core::mem::take;
+
+/// A write of up to this many bytes joins the stream whole.
+pub const ATOMIC_WRITE: usize = 4096;
+
+/// What a write may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// Add this many bytes, and no fewer than [`ATOMIC_WRITE`] unless that is all of them.
+    Bytes(usize),
+    /// Succeed, and add nothing.
+    Discard,
+}
+
+/// The sending direction.
+pub struct Sender<P: Platform> {
+    cursor: Cursor<P>,
+    spans: Spans<P>,
+    /// The size of the send buffer: the bytes that may be written and not complete, on either path.
+    size: usize,
+    /// It pays for `kernel_ring`, or for the pages of pipes.
+    _charge: P::Charge,
+    /// The quota has refused a larger buffer, so none is promised until the stream has been idle.
+    growth_denied: bool,
+    /// Where writes on the kernel path go. They never use a holder's ring, into which a holder
+    /// that has been revoked may still be copying.
+    kernel_ring: Option<Mapped<P>>,
+    /// The ring that the lease covers.
+    leased_ring: Option<Mapped<P>>,
+    /// A writer has found no room, and is owed a wake-up when there is.
+    wants_space: bool,
+    headers: HeaderPredictor,
+}
+
+impl<P: Platform> Sender<P> {
+    /// An empty direction with the smallest buffer.
+    pub fn new(platform: &P) -> Result<Self> {
+        let size = sizing::first_send_size::<P>();
+        Ok(Self {
+            cursor: Cursor::new(Direction::Send, platform.now()),
+            spans: Spans::default(),
+            size,
+            _charge: platform.charge(Expense::Basic(size))?,
+            growth_denied: false,
+            kernel_ring: None,
+            leased_ring: None,
+            wants_space: false,
+            headers: HeaderPredictor::default(),
+        })
+    }
+
+    /// Who moves the cursor.
+    pub fn cursor(&self) -> &Cursor<P> {
+        &self.cursor
+    }
+
+    /// The bytes that have been written and are not complete.
+    pub fn spans(&mut self) -> &mut Spans<P> {
+        &mut self.spans
+    }
+
+    // Space in the send buffer.
+
+    fn unfinished(cx: &Context<P>) -> usize {
+        let outbound = cx.session().outbound();
+        (outbound.written() - outbound.completed()) as usize
+    }
+
+    fn space(&self, cx: &Context<P>) -> usize {
+        self.size.saturating_sub(Self::unfinished(cx))
+    }
+
+    /// How many bytes a new span may have. Each span may keep a page for a single byte.
+    fn room(&self, cx: &Context<P>) -> usize {
+        let most = 2 * self.size / P::PAGE_SIZE + spare_spans(cx.session().queue().depth());
+        if self.spans.count() < most {
+            self.space(cx)
+        } else {
+            0
+        }
+    }
+
+    fn may_grow(&self, cx: &Context<P>) -> bool {
+        self.size < cx.options().send_ring as usize && !self.growth_denied
+    }
+
+    /// Whether a write would not block. As in TCP, a third of the buffer must be free.
+    fn is_writable(&self, cx: &Context<P>) -> bool {
+        self.room(cx) >= self.size / 3 || self.may_grow(cx)
+    }
+
+    /// Whether `poll` reports `POLLOUT`. If not, the pollers are woken once it would.
+    pub fn poll(&mut self, cx: &Context<P>) -> bool {
+        let writable = cx.outcome().write_ended() || self.is_writable(cx);
+        self.wants_space |= !writable;
+        writable
+    }
+
+    /// Whether a writer is owed a wake-up.
+    pub fn wants_space(&self) -> bool {
+        self.wants_space
+    }
+
+    /// Enlarges the buffer if `wanted` more bytes do not fit, and returns whether it did.
+    fn grow(&mut self, cx: &mut Context<P>, wanted: usize) -> bool {
+        if self.room(cx) >= wanted || !self.may_grow(cx) {
+            return false;
+        }
+        let needed = Self::unfinished(cx).saturating_add(wanted);
+        let size = sizing::larger_send_size(self.size, needed, cx.options());
+        cx.request_timers();
+        let Ok(charge) = cx.platform().charge(Expense::Growth(size)) else {
+            self.growth_denied = true;
+            return false;
+        };
+        // A lease covers a ring of the old size, and must never be told the new limit.
+        self.revoke(cx, Revocation::Resize);
+        (self.size, self._charge) = (size, charge);
+        true
+    }
+
+    /// Whether [`Self::shrink`] may have something to do.
+    pub fn has_grown(&self) -> bool {
+        self.size > sizing::first_send_size::<P>() || self.growth_denied
+    }
+
+    /// Gives back the memory of a buffer that has been idle, if it is empty.
+    pub fn shrink(&mut self, cx: &mut Context<P>, holders: &mut Holders<P>) {
+        let size = sizing::first_send_size::<P>();
+        let is_empty =
+            |cx: &Context<P>| cx.session().delivered() == cx.session().outbound().written();
+        self.growth_denied = false;
+        if self.size == size || self.cursor.is_claimed() || !is_empty(cx) {
+            return;
+        }
+        // The holder may commit more until the revocation.
+        self.revoke(cx, Revocation::Resize);
+        if let Some(charge) = cx
+            .platform()
+            .charge(Expense::Basic(size))
+            .ok()
+            .filter(|_| is_empty(cx))
+        {
+            (self.size, self._charge, self.kernel_ring) = (size, charge, None);
+            holders.free_send_rings();
+            // An unsignalled request would keep its span, and so the large ring.
+            cx.session_mut().flush();
+        }
+    }
+
+    /// Returns `ring`, after replacing it if it is not as large as the buffer is now.
+    fn fitting_ring<'a>(
+        size: usize,
+        cx: &Context<P>,
+        ring: &'a mut Option<Mapped<P>>,
+        expense: Expense,
+    ) -> Result<&'a Mapped<P>> {
+        if ring.as_ref().is_none_or(|ring| ring.pages().size() != size) {
+            let pages = cx
+                .platform()
+                .allocate(size, cx.platform().charge(expense)?)?;
+            *ring = Some(cx.queue_pair()?.map(pages)?);
+        }
+        ring.as_ref().ok_or(EPIPE)
+    }
+
+    // The fast path.
+
+    /// Leases the cursor to `holder`, whose own ring is kept in `ring`, and fills in `request`.
+    pub fn grant(
+        &mut self,
+        cx: &mut Context<P>,
+        holder: &P::Holder,
+        ring: &mut Option<Mapped<P>>,
+        request: &mut uapi::rdmafd_lease,
+    ) -> Result {
+        self.cursor.check_free_for(holder.id())?;
+        self.revoke(cx, Revocation::Silent);
+        if cx.outcome().write_ended() {
+            return Err(EPIPE);
+        }
+        self.spans.make_room()?;
+        // A holder's ring pays for itself, because it may outlast the stream.
+        let expense = sizing::expense(self.size, sizing::first_send_size::<P>());
+        let ring = Self::fitting_ring(self.size, cx, ring, expense)?;
+        holder.show(Direction::Send, Some(ring.pages()));
+        self.leased_ring = Some(ring.clone());
+        request.offset = cx.session().outbound().written();
+        request.epoch = self.cursor.grant(holder, request.offset).get();
+        request.ring_size = self.size as u32;
+        cx.request_service();
+        Ok(())
+    }
+
+    /// Takes in what the holder has committed.
+    pub fn harvest(&mut self, cx: &mut Context<P>) {
+        let moved = self.cursor.harvest();
+        self.commit(cx, moved);
+    }
+
+    /// Takes the cursor back from its holder, if it has one.
+    pub fn revoke(&mut self, cx: &mut Context<P>, why: Revocation) {
+        if let Some(moved) = self.cursor.end_lease(why) {
+            self.commit(cx, moved);
+            self.leased_ring = None;
+            cx.actions().wake_callers = true;
+        }
+    }
+
+    fn commit(&mut self, cx: &mut Context<P>, moved: Moved) {
+        match (moved, &self.leased_ring) {
+            (Err(_), _) => cx.fail(Failure::ControlPage),
+            (Ok(0), _) | (_, None) => {}
+            (Ok(length), Some(ring)) => {
+                // The grant made room for this span.
+                let offset = cx.session().outbound().written();
+                match self.spans.push_ring(ring, offset, length.into()) {
+                    Ok(()) => self.written(cx, length.into()),
+                    Err(error) => cx.fail(Failure::Local(error)),
+                }
+            }
+        }
+    }
+
+    /// Wakes a writer that has room again, and tells the holder how far it may go. Returns true if
+    /// the holder needs harvesting again.
+    pub fn publish(&mut self, cx: &mut Context<P>) -> bool {
+        if self.wants_space && self.is_writable(cx) {
+            self.wants_space = false;
+            cx.actions().writable = true;
+        }
+        let (session, size) = (cx.session(), self.size as u64);
+        self.cursor
+            .publish(|| (session.outbound().completed() + size, session.pump_at()))
+    }
+
+    /// What a holder with a lease and `bytes` left to write is to do: an `enum rdmafd_wait_result`.
+    pub fn wait_on_lane(&mut self, cx: &mut Context<P>, bytes: usize) -> Step<u32> {
+        if self.grow(cx, bytes) {
+            Step::Ready(Ok(uapi::RDMAFD_WAIT_RESIZED))
+        } else if self.space(cx) >= bytes.min(ATOMIC_WRITE) {
+            Step::Ready(Ok(uapi::RDMAFD_WAIT_READY))
+        } else {
+            self.wants_space = true;
+            Step::Pending
+        }
+    }
+
+    // The kernel path.
+
+    /// The result of a write to a stream that has ended. One that has moved bytes just stops.
+    fn refuse(cx: &mut Context<P>, partial: bool) -> Result<Room> {
+        if partial || cx.outcome_mut().write()? == Write::Queue {
+            return Err(EAGAIN);
+        }
+        cx.actions().wake_all = true;
+        Ok(Room::Discard)
+    }
+
+    /// Makes room for a write of `wanted` bytes, and revokes the lease for `cause` if there is some.
+    ///
+    /// It runs again after every sleep, so a lease granted meanwhile is revoked too.
+    pub fn make_room(
+        &mut self,
+        cx: &mut Context<P>,
+        wanted: usize,
+        cause: u32,
+        partial: bool,
+    ) -> Step<Room> {
+        if self.cursor.is_claimed() {
+            return Step::Busy;
+        }
+        let least = wanted.min(ATOMIC_WRITE);
+        if !cx.outcome().write_ended() && (self.grow(cx, wanted) || self.room(cx) >= least) {
+            self.revoke(cx, Revocation::Migration(cause));
+        }
+        let room = self.room(cx);
+        if cx.outcome().write_ended() {
+            Step::Ready(Self::refuse(cx, partial))
+        } else if room >= least {
+            Step::Ready(
+                self.spans
+                    .make_room()
+                    .map(|()| Room::Bytes(wanted.min(room))),
+            )
+        } else {
+            self.wants_space = true;
+            Step::Pending
+        }
+    }
+
+    /// Adds bytes that need no copy, for which [`Self::make_room`] has just made room.
+    pub fn append(&mut self, cx: &mut Context<P>, source: Source<P>, length: usize) -> Result {
+        if length > 0 {
+            self.spans
+                .push(source, cx.session().outbound().written(), length as u64)?;
+            self.written(cx, length as u64);
+        }
+        Ok(())
+    }
+
+    /// Claims the cursor just after [`Self::make_room`], and returns the ring and the offset to
+    /// copy to. [`Self::end_copy`] must follow.
+    pub fn begin_copy(&mut self, cx: &Context<P>) -> Result<(Pages<P>, u64)> {
+        // The buffer's own charge pays for this ring.
+        let ring = Self::fitting_ring(self.size, cx, &mut self.kernel_ring, Expense::Basic(0))?;
+        self.cursor.claim();
+        Ok((ring.pages().clone(), cx.session().outbound().written()))
+    }
+
+    /// Adds the bytes that were `copied`, out of the `room` that there was.
+    pub fn end_copy(
+        &mut self,
+        cx: &mut Context<P>,
+        room: usize,
+        copied: usize,
+        partial: bool,
+    ) -> Result<Room> {
+        self.cursor.unclaim();
+        cx.actions().wake_callers = true;
+        // Another thread may have shut the stream down meanwhile, and nothing follows FIN.
+        if cx.outcome().write_ended() {
+            return Self::refuse(cx, partial);
+        }
+        if copied < room.min(ATOMIC_WRITE) {
+            return Err(EFAULT);
+        }
+        let (ring, offset) = (
+            self.kernel_ring.as_ref().ok_or(EPIPE)?,
+            cx.session().outbound().written(),
+        );
+        self.spans.push_ring(ring, offset, copied as u64)?;
+        self.written(cx, copied as u64);
+        Ok(Room::Bytes(copied))
+    }
+
+    /// Notes a write on the kernel path, and returns whether it should wait for more bytes to join it.
+    pub fn should_hold(&mut self, cx: &Context<P>, more: bool) -> bool {
+        let small = cx.session().outbound().pending() <= ATOMIC_WRITE as u64;
+        small && (self.headers.written(|| cx.platform().fine_clock()) || more)
+    }
+
+    /// Notes a splice, and returns whether a header was held for it.
+    pub fn note_splice(&mut self, cx: &Context<P>) -> bool {
+        self.headers.spliced(|| cx.platform().fine_clock())
+    }
+
+    // Both paths.
+
+    /// Adds bytes to the stream, whose span has been queued.
+    fn written(&mut self, cx: &mut Context<P>, length: u64) {
+        // The time since progress counts from when there was something to send.
+        if cx.session().delivered() == cx.session().outbound().written() {
+            self.cursor.progress(cx.platform().now());
+        }
+        cx.session_mut().write(length);
+        cx.request_timers();
+    }
+
+    /// Accounts for the completion of a request.
+    pub fn complete(&mut self, cx: &mut Context<P>, id: u64) {
+        let before = cx.session().outbound().completed();
+        cx.session_mut().complete(id);
+        let completed = cx.session().outbound().completed();
+        if completed > before {
+            self.cursor.progress(cx.platform().now());
+            self.spans.release(completed);
+        }
+    }
+
+    /// Gives up the memory that is mapped for the device, to be dropped after the queue pair.
+    pub fn take_mappings(&mut self, cx: &mut Context<P>) -> impl Sized + use<P> {
+        self.revoke(cx, Revocation::Silent);
+        (
+            take(&mut self.spans),
+            self.kernel_ring.take(),
+            self.leased_ring.take(),
+        )
+    }
+
+    /// The memory of its own ring.
+    pub fn memory(&self) -> usize {
+        self.kernel_ring
+            .as_ref()
+            .map_or(0, |ring| ring.pages().size())
+    }
+
+    /// Describes this direction.
+    pub fn describe(&self, cx: &Context<P>, status: &mut uapi::rdmafd_direction_status) {
+        let (session, outbound) = (cx.session(), cx.session().outbound());
+        self.cursor
+            .describe(outbound.written(), cx.platform().now(), status);
+        status.wire = outbound.sent();
+        status.acknowledged = session.delivered();
+        status.credit = outbound.credit() as u32;
+        status.ring_size = self.size as u32;
+        status.shut = cx.outcome().write_ended().into();
+        if cx.state().has_stopped() {
+            return;
+        }
+        let awaited = session.queue().expects_completion();
+        if awaited || status.acknowledged < status.wire {
+            status.in_flight = session.queue().outstanding() as u32;
+        }
+        if awaited {
+            status.waiting = uapi::RDMAFD_WAITING_NETWORK;
+        } else if outbound.pending() > 0 {
+            status.waiting = uapi::RDMAFD_WAITING_CREDIT;
+        }
+    }
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! How large the buffers are. Both directions start small, grow when they are what holds the stream
+//! back, and shrink again when it is idle.
+
+use super::platform::{Expense, Platform};
+use crate::protocol::{
+    options::{Options, MAX_RING},
+    wire::MIN_RING,
+};
+use core::time::Duration;
+
+/// How long a direction is idle before it gives its memory back.
+pub const SHRINK_AFTER: Duration = Duration::from_secs(2);
+
+const GROWTH: usize = 4;
+const FIRST_RECEIVE_RING: u32 = 32 << 10;
+/// What may arrive by default for a reader that takes nothing, as in TCP's `tcp_rmem`.
+const DEFAULT_UNREAD: usize = 128 << 10;
+
+/// The first size of the send buffer. It is one page where pages are large.
+pub fn first_send_size<P: Platform>() -> usize {
+    P::PAGE_SIZE.max(MIN_RING as usize)
+}
+
+/// The first size of the receive ring.
+pub fn first_receive_size<P: Platform>(options: &Options) -> usize {
+    P::PAGE_SIZE.max(FIRST_RECEIVE_RING.min(options.receive_ring) as usize)
+}
+
+/// The expense of a ring of `size` bytes, in a direction that starts at `first`.
+pub fn expense(size: usize, first: usize) -> Expense {
+    if size > first {
+        Expense::Growth(size)
+    } else {
+        Expense::Basic(size)
+    }
+}
+
+/// The next size of a send buffer that should hold `needed` bytes.
+pub fn larger_send_size(size: usize, needed: usize, options: &Options) -> usize {
+    let wanted = needed.max(size * GROWTH);
+    wanted.min(options.send_ring as usize).next_power_of_two()
+}
+
+/// The size to which a receive ring may grow for now.
+///
+/// `awaited` is the most bytes that a reader has waited for at once.
+pub fn receive_limit(options: &Options, reader_has_moved: bool, awaited: usize) -> usize {
+    let limit = options.receive_ring as usize;
+    if options.receive_ring_chosen {
+        return limit;
+    }
+    let usual = if reader_has_moved {
+        limit
+    } else {
+        limit.min(DEFAULT_UNREAD)
+    };
+    // Up to a quarter of a ring may have been read and not yet given back as credit.
+    let awaited = awaited.min(MAX_RING as usize);
+    let needed = (awaited + awaited.div_ceil(3)).next_power_of_two();
+    usual.max(needed.min(MAX_RING as usize))
+}
+
+/// The next size of a receive ring, if there is one within `limit`.
+pub fn larger_receive_size(size: usize, limit: usize) -> Option<usize> {
+    [size * GROWTH, size * 2]
+        .into_iter()
+        .find(|larger| *larger <= limit)
+}

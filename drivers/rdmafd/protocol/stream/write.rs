@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Writing on the kernel path: from a process's memory, from a pipe and from a registered buffer.
+//!
+//! Each call fails only if it has moved no byte, as on a socket. Only the first copies, and it does
+//! so with the engine unlocked.
+
+use super::{
+    actions::Step,
+    buffers::MAX_LENGTH,
+    platform::{Pages, PipeBytes, Platform},
+    sender::Room,
+    spans::Source,
+    wait::{wait, Blocking, Runtime},
+};
+use crate::protocol::{
+    errno::{EINVAL, EPIPE},
+    options::Options,
+    uapi, Result,
+};
+use core::time::Duration;
+
+fn timeout(options: &Options) -> Option<Duration> {
+    options.send_timeout
+}
+
+/// Calls `piece` with the number of bytes done so far, until that is `length`.
+fn write_all(
+    length: usize,
+    mut blocking: Blocking,
+    mut piece: impl FnMut(usize, Blocking) -> Result<usize>,
+) -> Result<usize> {
+    let mut done = 0;
+    loop {
+        match piece(done, blocking) {
+            Ok(more) => done += more,
+            Err(_) if done > 0 => return Ok(done),
+            Err(error) => return Err(error),
+        }
+        if done >= length {
+            return Ok(done);
+        }
+        blocking.partial = true;
+    }
+}
+
+/// Writes `length` bytes. With `more`, a few bytes wait for the next write to join them.
+///
+/// `copy` takes a ring, an offset and a length, and returns how many bytes it has copied there.
+pub fn write<R: Runtime>(
+    runtime: &R,
+    length: usize,
+    more: bool,
+    blocking: Blocking,
+    mut copy: impl FnMut(&Pages<R::Platform>, u64, usize) -> usize,
+) -> Result<usize> {
+    if length == 0 {
+        runtime.with(|engine| engine.context_mut().outcome_mut().write_nothing())?;
+        return Ok(0);
+    }
+    write_all(length, blocking, |done, blocking| {
+        let wanted = length - done;
+        let claim = wait(runtime, blocking, timeout, |engine| {
+            let (sender, cx) = engine.sender();
+            let room = sender.make_room(cx, wanted, uapi::RDMAFD_CAUSE_WRITE, blocking.partial);
+            room.and_then(|room| match room {
+                Room::Bytes(room) => Ok(Some((sender.begin_copy(cx)?, room))),
+                Room::Discard => Ok(None),
+            })
+        })?;
+        let Some(((ring, offset), room)) = claim else {
+            return Ok(wanted);
+        };
+
+        let copied = copy(&ring, offset, room).min(room);
+        runtime.with(|engine| {
+            let (sender, cx) = engine.sender();
+            if sender.end_copy(cx, room, copied, blocking.partial)? == Room::Discard {
+                return Ok(wanted);
+            }
+            if sender.should_hold(cx, more) {
+                cx.take_service_request();
+                cx.actions().run_soon = true;
+            }
+            engine.count_copy(copied);
+            Ok(copied)
+        })
+    })
+}
+
+/// A `splice` or a `sendfile`, which sends a pipe's pages without copying them.
+pub struct Splice<'a, R: Runtime> {
+    runtime: &'a R,
+    blocking: Blocking,
+    /// A header is waiting for these bytes, and the worker is due to send it if they do not.
+    has_header: bool,
+}
+
+impl<'a, R: Runtime> Splice<'a, R> {
+    /// Starts a call. Dropping it sends what it has added.
+    pub fn new(runtime: &'a R, blocking: Blocking) -> Self {
+        let mut engine = runtime.lock();
+        let (sender, cx) = engine.sender();
+        let has_header = sender.note_splice(cx);
+        Self {
+            runtime,
+            blocking,
+            has_header,
+        }
+    }
+
+    /// Adds some of the `length` bytes of one of the pipe's buffers, and returns how many. `more`
+    /// says that another buffer follows at once. `map` maps the first so many for the device.
+    pub fn add(
+        &mut self,
+        length: usize,
+        more: bool,
+        map: impl Fn(&<R::Platform as Platform>::QueuePair, usize) -> Result<PipeBytes<R::Platform>>,
+    ) -> Result<usize> {
+        let blocking = self.blocking;
+        self.blocking.partial = true;
+        wait(self.runtime, blocking, timeout, |engine| {
+            let (sender, cx) = engine.sender();
+            let room = sender.make_room(cx, length, uapi::RDMAFD_CAUSE_SPLICE, blocking.partial);
+            room.and_then(|room| {
+                let Room::Bytes(room) = room else {
+                    return Ok(length);
+                };
+                sender.append(cx, Source::Pipe(map(cx.queue_pair()?, room)?), room)?;
+                if more {
+                    cx.take_service_request();
+                }
+                Ok(room)
+            })
+        })
+    }
+}
+
+impl<R: Runtime> Drop for Splice<'_, R> {
+    fn drop(&mut self) {
+        self.runtime.with(|engine| {
+            if self.has_header {
+                self.runtime.run_for_worker(engine);
+            } else {
+                self.runtime.catch_up(engine);
+            }
+        });
+    }
+}
+
+/// Sends from a registered buffer. Returns how many bytes were taken, and sets `request.end`.
+pub fn write_buffer<R: Runtime>(
+    runtime: &R,
+    request: &mut uapi::rdmafd_send_buffer,
+    blocking: Blocking,
+) -> Result<usize> {
+    let length = request.length.min(MAX_LENGTH) as usize;
+    write_all(length, blocking, |done, blocking| {
+        wait(runtime, blocking, timeout, |engine| {
+            let range = engine
+                .buffers()
+                .locate(request.handle, request.offset, request.length);
+            let (sender, cx) = engine.sender();
+            // A stream that has ended has no buffers, and its own error is the one to give.
+            if let (Err(error), false) = (&range, cx.outcome().write_ended()) {
+                return Step::Ready(Err(*error));
+            }
+            let room = sender.make_room(
+                cx,
+                length - done,
+                uapi::RDMAFD_CAUSE_BUFFER,
+                blocking.partial,
+            );
+            room.and_then(|room| {
+                let mut taken = length - done;
+                if let Room::Bytes(room) = room {
+                    let (pages, position) = range?;
+                    sender.append(cx, Source::Buffer(pages, position + done), room)?;
+                    taken = room;
+                }
+                request.end = cx.session().outbound().written();
+                Ok(taken)
+            })
+        })
+    })
+}
+
+/// Waits until the device has finished with every byte before the offset `end`.
+pub fn wait_sent<R: Runtime>(runtime: &R, end: u64, blocking: Blocking) -> Result {
+    let mut flushed = false;
+    wait(runtime, blocking, timeout, |engine| {
+        let cx = engine.context_mut();
+        let (outbound, stopped) = (cx.session().outbound(), cx.state().has_stopped());
+        if end > outbound.written() {
+            Step::Ready(Err(EINVAL))
+        } else if end <= outbound.completed() || (stopped && end <= outbound.consumed()) {
+            Step::Ready(Ok(()))
+        } else if stopped {
+            Step::Ready(Err(EPIPE))
+        } else {
+            if !flushed && end <= outbound.sent() {
+                flushed = true;
+                cx.session_mut().flush();
+            }
+            Step::Pending
+        }
+    })
+}
+
+/// Waits, after the last close, until the peer has everything or `RDMAFD_OPT_CLOSE_WAIT` has passed.
+/// As with `SO_LINGER`, the caller is not told which, and the stream goes on flushing.
+pub fn linger<R: Runtime>(runtime: &R, blocking: Blocking) {
+    if runtime.lock().context().options().close_wait.is_zero() {
+        return;
+    }
+    // The peer answers CLOSE by disconnecting.
+    let _ = wait(
+        runtime,
+        blocking,
+        |options| Some(options.close_wait),
+        |engine| {
+            if engine.context().state().has_stopped() {
+                Step::Ready(Ok(()))
+            } else {
+                Step::Pending
+            }
+        },
+    );
+}

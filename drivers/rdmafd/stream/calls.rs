@@ -1,0 +1,375 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The calls that an endpoint makes on its stream. Each turns the kernel's types into the core's.
+
+use super::{holder::Holder, Stream};
+use crate::{
+    abstractions::os::{
+        socket::message,
+        stream_file::Splice,
+        task::{self, FileTable},
+        wait::{self as wait_queue, events, PollTable},
+    },
+    common::{
+        check,
+        direction::Direction,
+        failure::Failure,
+        options::Options,
+        quota::{Account, Pages, Resource},
+        uapi,
+    },
+    link::map_pipe_bytes,
+    protocol::{
+        link::verbs::QueuePair,
+        stream::{
+            actions::Step,
+            buffers::MAX_LENGTH,
+            platform::Holder as _,
+            read::{read, Read},
+            state::{HeldBy, Phase},
+            wait::{self, wait, Blocking, Interruption, Runtime},
+            write,
+        },
+    },
+};
+use core::time::Duration;
+use kernel::{
+    iov::{IovIterDest, IovIterSource},
+    mm::virt::VmaNew,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc,
+};
+
+/// How a call may wait, on the kernel's clock.
+#[derive(Clone, Copy)]
+pub(crate) struct WaitPolicy(Blocking);
+
+impl WaitPolicy {
+    /// For a call that starts now.
+    pub(crate) fn new(nonblocking: bool) -> Self {
+        Self::resumed(nonblocking, false, Duration::ZERO)
+    }
+
+    /// For a call that began on the fast path, and has `waited` there.
+    pub(crate) fn resumed(nonblocking: bool, partial: bool, waited: Duration) -> Self {
+        let started = task::now().saturating_sub(waited);
+        Self(Blocking {
+            nonblocking,
+            partial,
+            started,
+        })
+    }
+
+    /// How much of its timeout the call has used.
+    pub(crate) fn waited(self) -> Duration {
+        task::now().saturating_sub(self.0.started)
+    }
+
+    /// The errno of a wait that ended early, as on a socket.
+    pub(crate) fn error(self, why: Interruption, timeout: Option<Duration>) -> Error {
+        self.0.error(why, timeout)
+    }
+}
+
+/// Raises `SIGPIPE` for a write that failed with `EPIPE`, unless its `flags` forbid that.
+fn signal_broken_pipe(result: Result<usize>, flags: u32) -> Result<usize> {
+    if result == Err(EPIPE) && flags & message::NOSIGNAL == 0 {
+        task::raise_sigpipe();
+    }
+    result
+}
+
+/// Reading and writing on the kernel path.
+impl Stream {
+    /// `flags` are those of `send`.
+    pub(crate) fn send(
+        self: &Arc<Self>,
+        from: &mut IovIterSource<'_>,
+        flags: u32,
+        policy: WaitPolicy,
+    ) -> Result<usize> {
+        use message::{DONTWAIT, EOR, MORE, NOSIGNAL, WAITALL};
+        if flags & !(DONTWAIT | NOSIGNAL | MORE | EOR | WAITALL) != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let result = write::write(
+            self,
+            from.len(),
+            flags & MORE != 0,
+            policy.0,
+            |ring, offset, length| ring.fill(offset as usize, length, from),
+        );
+        signal_broken_pipe(result, flags)
+    }
+
+    /// Sends a pipe's pages without copying them.
+    pub(crate) fn splice(
+        self: &Arc<Self>,
+        pipe: &mut Splice<'_>,
+        policy: WaitPolicy,
+    ) -> Result<usize> {
+        let mut splice = write::Splice::new(self, policy.0);
+        let result = pipe.for_each(|bytes, more| {
+            splice.add(bytes.len(), more, |queue_pair, length| {
+                map_pipe_bytes(queue_pair, bytes, length)
+            })
+        });
+        signal_broken_pipe(result, 0)
+    }
+
+    /// `flags` are those of `recv`. `cause` is what to call the migration.
+    pub(crate) fn receive(
+        self: &Arc<Self>,
+        to: &mut IovIterDest<'_>,
+        flags: u32,
+        cause: u32,
+        policy: WaitPolicy,
+    ) -> Result<usize> {
+        use message::{DONTWAIT, NOSIGNAL, PEEK, TRUNC, WAITALL};
+        if flags & !(DONTWAIT | NOSIGNAL | PEEK | TRUNC | WAITALL) != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let call = Read {
+            length: to.len(),
+            peek: flags & PEEK != 0,
+            wait_all: flags & WAITALL != 0,
+            cause,
+        };
+        read(self, call, policy.0, |ring, offset, length| {
+            if flags & TRUNC != 0 {
+                length
+            } else {
+                ring.drain(offset as usize, length, to)
+            }
+        })
+    }
+
+    /// `FIONREAD`.
+    pub(crate) fn unread(self: &Arc<Self>) -> u64 {
+        self.with(|engine| {
+            self.catch_up(engine);
+            engine.context().session().inbound().unread()
+        })
+    }
+
+    /// `SIOCOUTQ`, and `SIOCOUTQNSD`.
+    pub(crate) fn unsent(self: &Arc<Self>) -> (u64, u64) {
+        self.with(|engine| engine.unsent())
+    }
+
+    /// Revokes nothing, but does what a holder that stopped before its kick left undone.
+    ///
+    /// `table` is that of the `poll` that asks, if one does.
+    pub(crate) fn poll(self: &Arc<Self>, table: Option<&PollTable<'_>>) -> u32 {
+        let ready = self.with(|engine| {
+            if table.is_some_and(PollTable::is_edge_triggered_for_writing) {
+                engine.watch_edges();
+            }
+            self.catch_up(engine);
+            engine.readiness()
+        });
+        events::mask([
+            (ready.readable, events::READABLE),
+            (ready.writable, events::WRITABLE),
+            (ready.read_hang_up, events::READ_HANG_UP),
+            (ready.hang_up, events::HANG_UP),
+            (ready.error, events::ERROR),
+        ])
+    }
+}
+
+/// Registered buffers.
+impl Stream {
+    /// Pins the caller's memory, at the caller's expense, and returns its handle.
+    pub(crate) fn register(self: &Arc<Self>, address: u64, length: u64) -> Result<u32> {
+        check((1..=MAX_LENGTH).contains(&length))?;
+        let address = usize::try_from(address).map_err(|_| EFAULT)?;
+        let range = address % PAGE_SIZE..address % PAGE_SIZE + length as usize;
+        let count = range.end.div_ceil(PAGE_SIZE);
+        let charge = Account::current()?.charge(Resource::Pinned, count * PAGE_SIZE)?;
+        let pages = Arc::new(Pages::pin(address, count, charge)?, GFP_KERNEL_ACCOUNT)?;
+        self.with(|engine| {
+            let mapped = engine.context().queue_pair()?.map(pages)?;
+            engine.buffers().add(mapped, range)
+        })
+    }
+
+    /// Forgets a handle. The pages stay pinned until the sends from them are complete.
+    pub(crate) fn unregister(self: &Arc<Self>, handle: u32) -> Result {
+        self.with(|engine| {
+            // The end of the stream unregisters everything, which its users cannot foresee.
+            let stopped = engine.context().state().has_stopped();
+            engine
+                .buffers()
+                .remove(handle)
+                .or_else(|error| if stopped { Ok(()) } else { Err(error) })
+        })
+    }
+
+    /// Returns how many bytes were taken, and sets `request.end`.
+    pub(crate) fn send_buffer(
+        self: &Arc<Self>,
+        request: &mut uapi::rdmafd_send_buffer,
+        policy: WaitPolicy,
+    ) -> Result<usize> {
+        signal_broken_pipe(
+            write::write_buffer(self, request, policy.0),
+            request.msg_flags,
+        )
+    }
+
+    /// Waits until the device has finished with every byte before `end`.
+    pub(crate) fn wait_sent(self: &Arc<Self>, end: u64, policy: WaitPolicy) -> Result {
+        write::wait_sent(self, end, policy.0)
+    }
+}
+
+/// The fast path.
+impl Stream {
+    /// Makes the caller's file table a holder, and fills in `request`.
+    pub(crate) fn attach(self: &Arc<Self>, request: &mut uapi::rdmafd_attach) -> Result {
+        let serial = self.lock().next_holder_serial();
+        let holder = Holder::new(self.identity().owner(), serial, request)?;
+        self.with(|engine| engine.attach(holder))
+    }
+
+    pub(crate) fn mmap(self: &Arc<Self>, area: &VmaNew) -> Result {
+        let engine = self.lock();
+        let mut own = engine
+            .holders()
+            .newest_first()
+            .filter(|holder| holder.is_callers());
+        own.find_map(|holder| holder.map(area))
+            .unwrap_or(Err(EINVAL))
+    }
+
+    /// Grants a lease, and fills in `request`.
+    pub(crate) fn lease(self: &Arc<Self>, request: &mut uapi::rdmafd_lease) -> Result {
+        self.with(|engine| engine.lease(request))
+    }
+
+    /// Sends what holders have committed, and the credit that they have earned.
+    pub(crate) fn kick(self: &Arc<Self>) {
+        self.with(|engine| self.catch_up(engine));
+    }
+
+    /// Returns an `enum rdmafd_wait_result`.
+    pub(crate) fn wait_on_lane(
+        self: &Arc<Self>,
+        request: &uapi::rdmafd_wait,
+        policy: WaitPolicy,
+    ) -> Result<u32> {
+        wait::wait_on_lane(self, request, policy.0)
+    }
+
+    /// Takes bytes that were read in place, if they are still the next in the stream.
+    pub(crate) fn consume(self: &Arc<Self>, request: &uapi::rdmafd_consume) -> Result {
+        wait(
+            self,
+            WaitPolicy::new(true).0,
+            |options| options.receive_timeout,
+            |engine| engine.consume(request),
+        )
+    }
+
+    /// Moves both directions to the kernel path.
+    pub(crate) fn migrate(self: &Arc<Self>, cause: u32) {
+        self.with(|engine| engine.migrate(|_| true, cause));
+    }
+
+    /// The caller has called `fstat`, which migrates only its own leases.
+    pub(crate) fn fstat(self: &Arc<Self>) {
+        self.with(|engine| engine.migrate(|holder| holder.is_callers(), uapi::RDMAFD_CAUSE_FSTAT));
+    }
+
+    /// `table` has closed a descriptor of this stream.
+    pub(crate) fn flush(self: &Arc<Self>, table: FileTable) {
+        self.with(|engine| engine.detach(|holder| holder.belongs_to(table)));
+    }
+}
+
+/// Its options, and its life.
+impl Stream {
+    pub(crate) fn options(self: &Arc<Self>) -> Options {
+        *self.lock().context().options()
+    }
+
+    pub(crate) fn set_options(self: &Arc<Self>, options: &Options) {
+        self.with(|engine| engine.set_options(options));
+    }
+
+    /// `RDMAFD_OPT_PEEK_OFFSET`, which reads and peeks change.
+    pub(crate) fn peek_offset(self: &Arc<Self>) -> Option<u32> {
+        self.lock().receiver().0.peek_offset()
+    }
+
+    pub(crate) fn set_peek_offset(self: &Arc<Self>, offset: Option<u32>) {
+        self.with(|engine| {
+            let (receiver, cx) = engine.receiver();
+            receiver.set_peek_offset(cx, offset);
+        });
+    }
+
+    /// Why RDMA ended, if it did not end well.
+    pub(crate) fn failure(self: &Arc<Self>) -> Option<Failure> {
+        self.lock().context().state().failure()
+    }
+
+    /// Whether it has a peer, in the sense of `getpeername`.
+    pub(crate) fn has_peer(self: &Arc<Self>) -> bool {
+        self.lock().has_peer()
+    }
+
+    /// `SO_ERROR`.
+    pub(crate) fn take_error(self: &Arc<Self>) -> Result {
+        let fault = self.lock().context_mut().outcome_mut().take_error();
+        fault.map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
+    /// Waits until the handshake has ended, one way or another, under the timeout of `direction`.
+    pub(crate) fn wait_for_handshake(
+        self: &Arc<Self>,
+        direction: Direction,
+        policy: WaitPolicy,
+    ) -> Result {
+        wait(
+            self,
+            policy.0,
+            |options| options.timeout(direction),
+            |engine| match engine.context().state().phase() {
+                Phase::Connecting => Step::Pending,
+                _ => Step::Ready(Ok(())),
+            },
+        )
+    }
+
+    /// It leaves the backlog, for a file.
+    pub(crate) fn accepted(self: &Arc<Self>) {
+        self.lock().context_mut().set_held_by(HeldBy::File);
+    }
+
+    pub(crate) fn shutdown(self: &Arc<Self>, read: bool, write: bool) -> Result {
+        self.forget_connector();
+        self.with(|engine| engine.shutdown(read, write))
+    }
+
+    /// Nobody holds it any more. It sends what is left in the background, and never blocks.
+    pub(crate) fn release(self: &Arc<Self>) {
+        self.forget_connector();
+        self.with(|engine| engine.close(engine.context().options().linger.is_zero()));
+    }
+
+    /// Waits after [`Self::release`], as `RDMAFD_OPT_CLOSE_WAIT` asks. Call it with no lock held.
+    pub(crate) fn linger(self: &Arc<Self>) {
+        // As in TCP, a process that exits does not wait.
+        if wait_queue::may_linger() {
+            write::linger(self, WaitPolicy::new(false).0);
+        }
+    }
+
+    /// It will never be accepted.
+    pub(crate) fn abandon(self: &Arc<Self>) {
+        self.with(|engine| engine.close(true));
+    }
+}

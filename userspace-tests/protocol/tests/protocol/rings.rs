@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! How rings grow and shrink, and what a reader that wants many bytes at once is given.
+
+use std::time::Duration;
+
+use rdmafd_protocol::errno::EAGAIN;
+use rdmafd_protocol::stream::wait::Runtime;
+use rdmafd_protocol::wire::{Kind, MIN_RING};
+
+use crate::sim::host::Shape;
+use crate::sim::pair::{Pair, Step};
+
+const KIB: u64 = 1024;
+
+/// The sizes of the initiator's send buffer and of the responder's receive ring, in KiB.
+fn sizes(pair: &Pair) -> [u32; 2] {
+    [0, 1].map(|n| pair.host(n).status().directions[n].ring_size >> 10)
+}
+
+fn unread(pair: &Pair) -> u64 {
+    pair.host(1).lock().context().session().inbound().unread()
+}
+
+fn sent_unread(shape: Shape, length: u64) -> Pair {
+    let mut pair = Pair::connected(shape);
+    pair.write(0, length);
+    pair.settle([false; 2]);
+    pair
+}
+
+fn set_low_water_mark(pair: &Pair, bytes: u64) {
+    let mut options = pair.host(1).shape.options();
+    options.receive_lowat = bytes as u32;
+    pair.host(1).with(|engine| engine.set_options(&options));
+}
+
+#[test]
+fn as_much_as_in_tcp_arrives_before_the_first_read_and_more_after_it() {
+    let mut pair = sent_unread(Shape::usual(), 4 << 20);
+    assert_eq!(unread(&pair), 128 * KIB);
+    let hints = pair
+        .host(0)
+        .device()
+        .said
+        .iter()
+        .filter(|kind| **kind == Kind::Starved)
+        .count();
+    assert_eq!(
+        hints, 2,
+        "a sender says once for each ring that it is starved"
+    );
+
+    pair.read(1, 64 << 10);
+    pair.settle([false; 2]);
+    assert_eq!((unread(&pair), sizes(&pair)), (512 * KIB, [512; 2]));
+    pair.settle([true; 2]);
+    pair.assert_whole();
+}
+
+#[test]
+fn a_chosen_receive_ring_fills_before_the_first_read() {
+    let shape = Shape {
+        send_ring: Some(MIN_RING),
+        receive_ring: Some(256 << 10),
+        ..Shape::usual()
+    };
+    let mut pair = Pair::connected(shape);
+    pair.write(0, 200_000);
+    pair.write(1, 200_000);
+    pair.settle([false; 2]);
+    assert_eq!(pair.0.each_ref().map(|app| app.backlog), [0; 2]);
+}
+
+#[test]
+fn rings_shrink_when_idle_and_give_their_memory_back() {
+    let mut pair = Pair::connected(Shape::usual());
+    let memory = |pair: &Pair| [0, 1].map(|n| pair.host(n).world.memory.get());
+    pair.write(0, 1);
+    pair.settle([true; 2]);
+    let before = memory(&pair);
+    pair.write(0, 4 << 20);
+    pair.settle([true; 2]);
+    assert_eq!(sizes(&pair), [512; 2]);
+
+    pair.wait(Duration::from_secs(5));
+    pair.write(0, 1);
+    pair.settle([true; 2]);
+    assert_eq!((sizes(&pair), memory(&pair)), ([16, 32], before));
+    assert_eq!(
+        [0, 1].map(|n| pair.host(n).status().counters.migrations),
+        [0; 2]
+    );
+    pair.assert_whole();
+}
+
+#[test]
+fn a_smaller_ring_is_taken_once_the_unread_bytes_fit_even_after_fin() {
+    let mut pair = sent_unread(Shape::usual(), 1 << 20);
+    pair.settle([true; 2]);
+    // The offer and a large write cross.
+    pair.play(&[
+        (1, Step::Wait(2500)),
+        (1, Step::Housekeep),
+        (1, Step::Housekeep),
+    ]);
+    pair.write(0, 100_000);
+    pair.0[0].shut_write();
+    pair.settle([false; 2]);
+    assert_eq!((unread(&pair), sizes(&pair)[1]), (100_000, 512));
+
+    pair.read(1, 100_000 - MIN_RING as usize);
+    pair.settle([false; 2]);
+    assert_eq!(sizes(&pair)[1], 32);
+    pair.settle([true; 2]);
+    pair.assert_whole();
+}
+
+#[test]
+fn a_stream_whose_rings_may_not_grow_goes_on() {
+    let mut pair = Pair::connected(Shape::usual());
+    pair.play(&[(0, Step::RefuseGrowth(true)), (1, Step::RefuseGrowth(true))]);
+    pair.write(0, 1 << 20);
+    pair.settle([true; 2]);
+    pair.assert_whole();
+    assert_eq!(sizes(&pair), [16, 32]);
+}
+
+#[test]
+fn a_low_water_mark_is_exact_however_large() {
+    for mark in [2, 20_000, 32 * KIB + 1, 300_000, 1 << 20] {
+        let mut pair = Pair::connected(Shape::usual());
+        set_low_water_mark(&pair, mark);
+        pair.write(0, mark - 1);
+        pair.settle([false; 2]);
+        assert!(!pair.0[1].poll().readable, "{mark} is reached early");
+        pair.write(0, 1);
+        pair.settle([false; 2]);
+        assert!(pair.0[1].poll().readable, "{mark} is never reached");
+    }
+}
+
+#[test]
+fn a_low_water_mark_that_cannot_be_reached_gives_way() {
+    let mut pair = Pair::connected(Shape::usual());
+    set_low_water_mark(&pair, 100_000);
+    pair.step(1, Step::RefuseGrowth(true));
+    pair.write(0, 1 << 20);
+    pair.settle([false; 2]);
+    assert!(pair.0[1].poll().readable);
+}
+
+#[test]
+fn a_peek_can_wait_for_more_than_the_ring_holds() {
+    let pair = sent_unread(Shape::usual(), 400_000);
+    let app = &pair.0[1];
+    assert_eq!(
+        app.receive(400_000, true, true, app.blocking(false)),
+        Ok((400_000, 0))
+    );
+}
+
+#[test]
+fn peeks_go_on_from_the_peek_offset_and_reads_take_from_it() {
+    let pair = sent_unread(Shape::usual(), 10);
+    let app = &pair.0[1];
+    let receive = |length, peek| app.receive(length, peek, false, app.blocking(true));
+    app.host.with(|engine| {
+        let (receiver, cx) = engine.receiver();
+        receiver.set_peek_offset(cx, Some(1));
+    });
+    assert_eq!(
+        [receive(2, true), receive(2, true)],
+        [Ok((2, 1)), Ok((2, 3))]
+    );
+    assert_eq!(
+        [receive(3, false), receive(9, true)],
+        [Ok((3, 0)), Ok((5, 5))]
+    );
+    assert_eq!(receive(1, true), Err(EAGAIN));
+    assert_eq!(receive(9, false), Ok((7, 3)));
+    assert_eq!(app.host.lock().receiver().0.peek_offset(), Some(0));
+}
+
+#[test]
+fn a_receive_of_no_bytes_tells_whether_any_wait() {
+    let mut pair = Pair::connected(Shape::usual());
+    let receive = |pair: &Pair| pair.0[1].receive(0, false, false, pair.0[1].blocking(true));
+    assert_eq!(receive(&pair), Err(EAGAIN));
+    pair.write(0, 1);
+    pair.settle([false; 2]);
+    assert_eq!((receive(&pair), unread(&pair)), (Ok((0, 0)), 1));
+}

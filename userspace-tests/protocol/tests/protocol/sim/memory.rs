@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Rings, quotas and control pages.
+//!
+//! A ring does not keep bytes. It keeps which offset of the stream each position has, so a stream
+//! of many gigabytes costs nothing, and a byte from another lap or another ring is always noticed.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rdmafd_protocol::lane::{Field, Memory};
+use rdmafd_protocol::link::verbs;
+
+/// A part of a quota.
+#[derive(Debug)]
+pub struct Charge(Rc<Cell<usize>>, usize);
+
+impl Charge {
+    pub fn new(used: &Rc<Cell<usize>>, amount: usize) -> Self {
+        used.set(used.get() + amount);
+        Self(used.clone(), amount)
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.0.set(self.0.get() - self.1);
+    }
+}
+
+/// Bytes that follow each other: how many, and the stream offset of the first, if they have one.
+pub type Run = (usize, Option<u64>);
+
+#[derive(Debug)]
+struct Contents {
+    size: usize,
+    /// The stream offset at each position where a run starts.
+    starts: RefCell<BTreeMap<usize, Option<u64>>>,
+    _charge: Option<Charge>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pages(Rc<Contents>);
+
+impl Pages {
+    pub fn new(size: usize, charge: Option<Charge>) -> Self {
+        Self(Rc::new(Contents {
+            size,
+            starts: RefCell::new([(0, None)].into()),
+            _charge: charge,
+        }))
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The run that goes on from `position`.
+    fn run_at(&self, position: usize) -> Run {
+        let starts = self.0.starts.borrow();
+        let (start, offset) = starts.range(..=position).next_back().unwrap();
+        let end = starts
+            .range(position + 1..)
+            .next()
+            .map_or(self.0.size, |(end, _)| *end);
+        (
+            end - position,
+            offset.map(|offset| offset + (position - start) as u64),
+        )
+    }
+
+    pub fn load(&self, mut position: usize, mut length: usize) -> Vec<Run> {
+        let mut runs = Vec::new();
+        while length > 0 {
+            let (run, offset) = self.run_at(position % self.0.size);
+            let run = run.min(length);
+            runs.push((run, offset));
+            (position, length) = (position + run, length - run);
+        }
+        runs
+    }
+
+    pub fn store(&self, mut position: usize, runs: &[Run]) {
+        for &(mut length, mut offset) in runs {
+            while length > 0 {
+                let start = position % self.0.size;
+                let end = self.0.size.min(start + length);
+                let after = (end < self.0.size).then(|| self.run_at(end).1);
+                let mut starts = self.0.starts.borrow_mut();
+                while let Some((&covered, _)) = starts.range(start..end).next() {
+                    starts.remove(&covered);
+                }
+                starts.insert(start, offset);
+                starts.extend(after.map(|after| (end, after)));
+                (position, length) = (position + end - start, length - (end - start));
+                offset = offset.map(|offset| offset + (end - start) as u64);
+            }
+        }
+    }
+}
+
+/// Panics unless `runs` are the stream's bytes from `offset` on.
+pub fn verify(runs: &[Run], mut offset: u64) {
+    for &(length, found) in runs {
+        assert_eq!(found, Some(offset), "these are not the stream's next bytes");
+        offset += length as u64;
+    }
+}
+
+impl verbs::Pages for Pages {
+    fn size(&self) -> usize {
+        self.0.size
+    }
+
+    fn copy_from(&self, other: &Self, position: usize, length: usize) {
+        self.store(position, &other.load(position, length));
+    }
+}
+
+impl verbs::Mapped<Pages> for Pages {
+    fn pages(&self) -> &Pages {
+        self
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        Pages::is_same(self, other)
+    }
+}
+
+/// A lane that only one thread uses.
+#[derive(Clone, Debug, Default)]
+pub struct Lane(Rc<(Cell<u64>, [Cell<u32>; 3])>);
+
+impl Memory for Lane {
+    fn lease(&self) -> u64 {
+        self.0 .0.get()
+    }
+    fn replace_lease(&self, old: u64, new: u64) -> bool {
+        self.lease() == old && self.swap_lease(new) == old
+    }
+    fn swap_lease(&self, new: u64) -> u64 {
+        self.0 .0.replace(new)
+    }
+    fn load(&self, field: Field) -> u32 {
+        self.0 .1[field as usize].get()
+    }
+    fn store(&self, field: Field, value: u32) {
+        self.0 .1[field as usize].set(value);
+    }
+    fn fence(&self) {}
+}
