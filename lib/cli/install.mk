@@ -1,0 +1,4 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# Wireshark loads the dissector unasked when LIBDIR is the distribution's own.
+
+files += $(call into,$(LIBDIR)/wireshark/plugins,lib/cli/wireshark/rdmafd.lua)
