@@ -5,7 +5,7 @@ import re
 
 from guest import Case, output
 
-COMMANDS = "run", "listen", "connect", "ls", "doctor"
+COMMANDS = "run", "listen", "connect", "ls", "doctor", "check"
 COMPLETE = """
     . /usr/share/bash-completion/completions/rdmafd
     COMP_WORDS=(rdmafd "$@") COMP_CWORD=$#

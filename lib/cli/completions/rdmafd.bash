@@ -16,6 +16,9 @@ _rdmafd() {
             ",$1")
                 cmd="rdmafd"
                 ;;
+            rdmafd,check)
+                cmd="rdmafd__subcmd__check"
+                ;;
             rdmafd,connect)
                 cmd="rdmafd__subcmd__connect"
                 ;;
@@ -33,6 +36,9 @@ _rdmafd() {
                 ;;
             rdmafd,run)
                 cmd="rdmafd__subcmd__run"
+                ;;
+            rdmafd__subcmd__help,check)
+                cmd="rdmafd__subcmd__help__subcmd__check"
                 ;;
             rdmafd__subcmd__help,connect)
                 cmd="rdmafd__subcmd__help__subcmd__connect"
@@ -59,12 +65,62 @@ _rdmafd() {
 
     case "${cmd}" in
         rdmafd)
-            opts="-h -V --help --version run listen connect ls doctor help"
+            opts="-h -V --help --version run listen connect ls doctor check help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        rdmafd__subcmd__check)
+            opts="-o -t -c -w -h --output --wait --time --connections --timeout --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --wait)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --time)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -t)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --connections)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -c)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -w)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -121,8 +177,22 @@ _rdmafd() {
             return 0
             ;;
         rdmafd__subcmd__help)
-            opts="run listen connect ls doctor help"
+            opts="run listen connect ls doctor check help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        rdmafd__subcmd__help__subcmd__check)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi

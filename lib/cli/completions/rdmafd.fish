@@ -31,6 +31,7 @@ complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "listen" -d 'Wait for 
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "check" -d 'Test and measure RDMA between two hosts, and write a report; run it on both'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l fallback-timeout -d 'How long a silent peer delays the fall back to TCP [default: 250ms]' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l rule -d 'Choose the transport by the server\'s address, as in tcp=192.0.2.0/24:5000-5999' -r
@@ -73,9 +74,16 @@ complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s H -l no-header -d '
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s h -l help -d 'Print help'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand doctor" -s q -l quiet -d 'Leave out the checks that passed'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand doctor" -s h -l help -d 'Print help'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "run" -d 'Run an unmodified program with its TCP connections over RDMA'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "listen" -d 'Wait for a connection, and join it to standard input and output'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s o -l output -d 'Where to write the report [default: a new rdmafd-check-NUMBER.txt]' -r -F
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -l wait -d 'How long to wait for the other host to start' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s t -l time -d 'How long each transfer and measurement lasts [default: 1s]' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s c -l connections -d 'How many connections the burst opens at once [default: 100]' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s w -l timeout -d 'How long a check may go without progress before it fails [default: 30s]' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s h -l help -d 'Print help'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "run" -d 'Run an unmodified program with its TCP connections over RDMA'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "listen" -d 'Wait for a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "check" -d 'Test and measure RDMA between two hosts, and write a report; run it on both'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -4,6 +4,7 @@
 
 #![deny(unsafe_code)]
 
+mod check;
 mod doctor;
 mod duration;
 mod error;
@@ -42,6 +43,8 @@ enum Command {
     Ls(ls::Args),
     /// Check this host, and print the command that fixes each problem
     Doctor(doctor::Args),
+    /// Test and measure RDMA between two hosts, and write a report; run it on both
+    Check(check::Args),
 }
 
 fn main() -> ExitCode {
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Command::Connect(args) => netcat::connect::run(args).map(succeed),
         Command::Ls(args) => ls::run(args).map(succeed),
         Command::Doctor(args) => doctor::run(args),
+        Command::Check(args) => check::run(args),
     };
     outcome.unwrap_or_else(error::Error::report)
 }

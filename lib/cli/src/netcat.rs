@@ -2,7 +2,7 @@
 
 //! `rdmafd listen` and `rdmafd connect`, and what they have in common.
 
-mod address;
+pub mod address;
 pub mod connect;
 mod exec;
 pub mod listen;
