@@ -11,8 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#include "../selftests/support/runner.h"
 
 #define CHECK(condition)                                                               \
 	do {                                                                           \
@@ -25,7 +26,10 @@
 
 static int listener, client, server;
 
-static void connect_pair(void)
+FIXTURE(capi) {};
+FIXTURE_TEARDOWN(capi) {}
+
+FIXTURE_SETUP(capi)
 {
 	struct sockaddr_in address, peer, local;
 	socklen_t length = sizeof(address);
@@ -80,7 +84,7 @@ static void *block_in_accept(void *cleanups)
 	return NULL;
 }
 
-static void cancellation(void)
+TEST_F(capi, a_cancelled_thread_leaves_the_fast_path_free)
 {
 	pthread_t threads[2];
 	int cleanups = 0;
@@ -113,7 +117,7 @@ static void jump(int signal)
 	siglongjmp(escape, signal);
 }
 
-static void long_jump(void)
+TEST_F(capi, a_jump_out_of_a_blocked_call_leaves_the_fast_path_free)
 {
 	char byte;
 
@@ -131,7 +135,7 @@ static void nothing(int signal)
 	(void)signal;
 }
 
-static void interruption(void)
+TEST_F(capi, a_signal_gives_eintr_or_a_partial_count)
 {
 	static char bytes[8 << 20];
 	ssize_t sent;
@@ -158,19 +162,19 @@ static void *migrate_then_signal(void *thread)
 	return NULL;
 }
 
-static void interruption_after_migration(void)
+TEST_F(capi, a_signal_gives_a_partial_count_after_a_migration)
 {
-	static pthread_t self, other;
+	static pthread_t caller, other;
 	char bytes[10];
 
-	self = pthread_self();
+	caller = pthread_self();
 	every(0, nothing, SA_RESTART);
 	CHECK(rdmafd_send(client, "x", 1, 0) == 1);
-	CHECK(!pthread_create(&other, NULL, migrate_then_signal, &self));
+	CHECK(!pthread_create(&other, NULL, migrate_then_signal, &caller));
 	CHECK(rdmafd_recv(server, bytes, sizeof(bytes), MSG_WAITALL) == 1);
 }
 
-static void spans(void)
+TEST_F(capi, a_span_ends_once)
 {
 	struct rdmafd_span span;
 
@@ -186,7 +190,7 @@ static void spans(void)
 	check_still_fast();
 }
 
-static void tokens_and_buffers(void)
+TEST_F(capi, a_registered_buffer_follows_a_token)
 {
 	static char memory[] = "registered";
 	char token[RDMAFD_TOKEN_SIZE], first[4], second[6];
@@ -209,7 +213,7 @@ static void tokens_and_buffers(void)
 	CHECK(!memcmp(token, memory, 10));
 }
 
-static void bad_arguments(void)
+TEST_F(capi, bad_arguments)
 {
 	struct sockaddr local = { .sa_family = AF_UNIX };
 	uint64_t value;
@@ -233,7 +237,7 @@ static void bad_arguments(void)
 	CHECK(strstr(rdmafd_error(), "no-such-service"));
 }
 
-static void advice(void)
+TEST_F(capi, advice_does_not_outlast_its_failure)
 {
 	struct rdmafd_span span = { 0 };
 
@@ -243,37 +247,7 @@ static void advice(void)
 	CHECK(!strcmp(rdmafd_error(), strerror(EINVAL)));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-	static const struct {
-		const char *name;
-		void (*run)(void);
-	} cases[] = {
-		{ "a cancelled thread leaves the fast path free", cancellation },
-		{ "a jump out of a blocked call leaves the fast path free", long_jump },
-		{ "a signal gives EINTR or a partial count", interruption },
-		{ "a signal gives a partial count after a migration", interruption_after_migration },
-		{ "a span ends once", spans },
-		{ "a registered buffer follows a token", tokens_and_buffers },
-		{ "bad arguments", bad_arguments },
-		{ "advice does not outlast its failure", advice },
-	};
-	const char *only = getenv("CASE");
-	int count = 0, failed = 0, status;
-
-	setlinebuf(stdout);
-	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
-		if (only && !strstr(cases[i].name, only))
-			continue;
-		if (!fork()) {
-			connect_pair();
-			cases[i].run();
-			exit(0);
-		}
-		CHECK(wait(&status) > 0);
-		printf("%s %d %s\n", status ? "not ok" : "ok", ++count, cases[i].name);
-		failed |= status;
-	}
-	printf("1..%d\n", count);
-	return failed != 0;
+	return argc == 1 ? run_selected(argv[0], NULL) : test_harness_run(argc, argv);
 }

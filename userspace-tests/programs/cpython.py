@@ -16,6 +16,7 @@ from pathlib import Path
 
 from guest import LOCAL, LOCAL6, listing, run
 from shimmed import SERVER
+from tap import Results, bail_out, comment
 
 ASYNCIO = "base_events buffered_proto events sendfile server sock_lowlevel ssl sslproto streams"
 GROUPS = {
@@ -71,7 +72,7 @@ def run_worker(prefix, job, outcomes):
         detail = f"hung or crashed (status {status})\n{text}"
         outcomes[running].update(verdict="failed", detail=detail, uses_tcp=True, tcp_connections=0)
     elif status:
-        sys.exit(f"Bail out! the worker exited with {status}\n{text}")
+        bail_out(f"the worker exited with {status}\n{text}")
     return not running
 
 
@@ -91,21 +92,14 @@ def problem(outcome):
     return None
 
 
-def comment(text):
-    for line in text.splitlines():
-        print("#", line)
-
-
 def main():
     os.unshare(os.CLONE_NEWNS)
     hosts = Path(tempfile.mkdtemp()) / "hosts"
     hosts.write_text(f"{LOCAL} localhost {os.uname().nodename}\n{LOCAL6} localhost\n")
     run("mount", "--make-rprivate", "/")
     run("mount", "--bind", hosts, "/etc/hosts")
-    sys.stdout.reconfigure(line_buffering=True)
 
-    print("TAP version 13")
-    number, failed = 0, False
+    results = Results()
     table = [f"{'':16}{'cases':>6}{'TCP':>6}{'RDMA':>6}{'RDMA bytes':>12}"]
     for group, modules in GROUPS.items():
         tcp = run_cases([], modules)
@@ -120,18 +114,13 @@ def main():
         carried = listing()["totals"]["received_bytes"] - before
         problems = {name: problem(rdma[name]) for name in passed}
         for name, text in problems.items():
-            number += 1
-            if text and name in DIFFERENCES:
-                print(f"not ok {number} - {name} # TODO {DIFFERENCES[name]}")
-                continue
-            comment(text or "")
-            print(f"{'not ok' if text else 'ok'} {number} - {name}")
-            failed |= bool(text)
+            results.add(name, text, todo=DIFFERENCES.get(name))
         same = sum(not text for text in problems.values())
         table.append(f"{group:16}{len(tcp):6}{len(passed):6}{same:6}{carried:12}")
     comment("\n".join(table))
-    print(f"1..{number}")
-    sys.exit(failed or number == 0)
+    if not results.count:
+        bail_out("no case passes on TCP")
+    results.finish()
 
 
 if __name__ == "__main__":

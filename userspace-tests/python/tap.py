@@ -1,13 +1,44 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
-"""Runs the unittest cases in DIRECTORY/test_*.py whose names contain $CASE, and prints TAP.
+"""The runner of every test in Python.
 
-python3 tap.py DIRECTORY
+`python3 -m tap DIRECTORY` runs the unittest cases in DIRECTORY/test_*.py whose names contain $CASE.
+A program that finds its cases in another way reports them through `Results`.
 """
 
 import os
 import sys
 import time
 import unittest
+
+
+def comment(text):
+    for line in text.splitlines():
+        print("#", line, flush=True)
+
+
+def bail_out(reason):
+    sys.exit(f"Bail out! {reason}")
+
+
+class Results:
+    def __init__(self):
+        self.count = 0
+        self.failed = False
+        print("TAP version 13", flush=True)
+
+    def add(self, name, problem, todo=None):
+        """Reports a case, which passed unless it has a problem. `todo` explains a known one."""
+        self.count += 1
+        if problem and todo:
+            name += f" # TODO {todo}"
+        elif problem:
+            comment(problem)
+            self.failed = True
+        print(f"{'not ok' if problem else 'ok'} {self.count} - {name}", flush=True)
+
+    def finish(self):
+        print(f"1..{self.count}")
+        sys.exit(self.failed)
 
 
 def cases(suite):
@@ -23,23 +54,20 @@ def main(directory):
     found = cases(loader.discover(directory))
     chosen = [case for case in found if os.environ.get("CASE", "") in case.id()]
     if loader.errors or not chosen:
-        sys.exit("\n".join(["Bail out! no case can be run", *loader.errors]))
+        bail_out("\n".join(["no case can be run", *loader.errors]))
 
-    print(f"TAP version 13\n1..{len(chosen)}", flush=True)
-    failed = False
-    for number, case in enumerate(chosen, 1):
+    results = Results()
+    for case in chosen:
         result, start = unittest.TestResult(), time.monotonic()
         case.run(result)
         problems = result.errors + result.failures + result.skipped
-        for where, text in problems:
-            for line in f"{where}\n{text}".splitlines():
-                print("#", line)
         module, _, method = case.id().split(".")
         name = f"{module.removeprefix('test_')}: {method.removeprefix('test_')}"
-        verdict = "not ok" if problems else "ok"
-        print(f"{verdict} {number} - {name} ({time.monotonic() - start:.1f} s)", flush=True)
-        failed |= bool(problems)
-    sys.exit(failed)
+        results.add(
+            f"{name} ({time.monotonic() - start:.1f} s)",
+            "\n".join(f"{where}\n{text}" for where, text in problems),
+        )
+    results.finish()
 
 
 if __name__ == "__main__":

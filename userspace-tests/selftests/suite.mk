@@ -20,9 +20,8 @@ alone := parameters
 soak := rules token fuzz stress closing readiness library interleave fork handover
 soak-only := wrap late_reader
 
-# The harness is the one in the source of the lab's kernel.
-CPPFLAGS += -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
-	-isystem $$($(top)/userspace-tests/lab/kernel.sh $(or $(KERNEL),default))/source/tools/testing/selftests
+include support/runner.mk
+CPPFLAGS += -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64
 # As in the kernel: the harness compares values of any two integer types.
 CFLAGS += -Wno-sign-compare
 # Its macros are slow to optimise, and the loops that matter are in support/.

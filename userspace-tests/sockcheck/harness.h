@@ -37,6 +37,7 @@
 #include <unistd.h>
 
 #include "../../uapi/rdmafd.h"
+#include "../selftests/support/runner.h"
 
 #define SLOWDOWN atoi(getenv("SLOWDOWN") ?: "1")
 #ifndef CASE_SECONDS
@@ -45,31 +46,33 @@
 #define WAIT_MS (10000 * SLOWDOWN)
 enum { MAX_CASES = 128 };
 
-static struct scenario {
-	const char *name;
+struct scenario {
+	int number;
 	void (*server)(int listener);
 	void (*client)(void);
-	int never_connects;
-} cases[MAX_CASES];
-static int case_count, to_other, from_other;
+	bool never_connects;
+};
+static int first_port, to_other, from_other;
 static struct sockaddr_in address;
 static int rdma, fallback;
+static char **chosen_cases;
 
+EMPTY_FIXTURE(scenario)
+static void run_scenario(const struct scenario *c);
+
+/* Each end has an alarm, so the runner's timeout is only a last resort. */
 #define CASE(name)                                                            \
 	static void name##_server(int), name##_client(void);                  \
-	__attribute__((constructor)) static void name##_add(void)             \
+	static bool name##_never_connects;                                    \
+	TEST_F_TIMEOUT(scenario, name, 2 * CASE_SECONDS)                      \
 	{                                                                     \
-		cases[case_count++] =                                         \
-			(struct scenario){ #name, name##_server, name##_client, 0 }; \
+		run_scenario(&(struct scenario){ __COUNTER__, name##_server, name##_client, \
+						 name##_never_connects });    \
 	}
 #define SERVER(name) CASE(name) static void name##_server(int listener __attribute__((unused)))
 #define CLIENT(name) static void name##_client(void)
 /* Follows a case whose client is kept out. It then fails if an RDMA connection was made. */
-#define NEVER_CONNECTS(name)                                                  \
-	__attribute__((constructor)) static void name##_mark(void)            \
-	{                                                                     \
-		cases[case_count - 1].never_connects = 1;                     \
-	}
+#define NEVER_CONNECTS(name) static bool name##_never_connects = true;
 #define CHECK(holds)                                                          \
 	do {                                                                  \
 		if (!(holds)) {                                               \
@@ -211,7 +214,7 @@ static long tcp_connections(void)
 	return made;
 }
 
-static pid_t start_end(struct scenario *c, int is_server, int out, int in)
+static pid_t start_end(const struct scenario *c, int is_server, int out, int in)
 {
 	pid_t pid = fork();
 	if (pid)
@@ -235,7 +238,7 @@ static pid_t start_end(struct scenario *c, int is_server, int out, int in)
 	exit(0);
 }
 
-static int run(struct scenario *c)
+static int run_ends(const struct scenario *c)
 {
 	int down[2], up[2], status, passed = 1;
 	CHECK(pipe(down) == 0 && pipe(up) == 0);
@@ -245,7 +248,7 @@ static int run(struct scenario *c)
 	for (int left = 2; left; left--) {
 		wait(&status);
 		if (status && passed && WIFSIGNALED(status))
-			printf("# ended by signal %d\n", WTERMSIG(status));
+			dprintf(2, "# ended by signal %d\n", WTERMSIG(status));
 		passed &= status == 0;
 		if (status || left == 1)
 			kill(-server, SIGKILL), kill(-client, SIGKILL);
@@ -253,36 +256,41 @@ static int run(struct scenario *c)
 	return passed;
 }
 
+/* Runs both ends, and then checks which transport they used. */
+static void run_scenario(const struct scenario *c)
+{
+	address.sin_port = htons(first_port + c->number);
+	long packets_before = rdma ? rxe_packets() : 0, tcp_before = rdma ? tcp_connections() : 0;
+	struct rdmafd_counters old = module_totals();
+	if (!run_ends(c))
+		_exit(KSFT_FAIL);
+	struct rdmafd_counters new = module_totals();
+	int used_rdma = new.connections != old.connections;
+	int used_tcp = rdma ? tcp_connections() != tcp_before : new.fallbacks != old.fallbacks;
+	if (c->never_connects ? used_rdma : used_rdma != rdma || used_tcp != fallback)
+		dprintf(2, "# used RDMA: %d; fell back: %d\n", used_rdma, used_tcp), _exit(KSFT_FAIL);
+	if (rdma && !c->never_connects && rxe_packets() == packets_before)
+		dprintf(2, "# no RDMA packet was sent\n"), _exit(KSFT_FAIL);
+}
+
+static bool is_chosen(const char *variant __attribute__((unused)), const char *name)
+{
+	for (char **chosen = chosen_cases; *chosen; chosen++)
+		if (!strcmp(*chosen, name))
+			return true;
+	return !*chosen_cases;
+}
+
 int main(int argc, char **argv)
 {
-	int passed = 0, failed = 0;
+	char *program = argv[0];
 	rdma = argc > 1 && !strcmp(argv[1], "--rdma");
 	fallback = argc > 1 && !strcmp(argv[1], "--fallback");
 	argc -= rdma + fallback, argv += rdma + fallback;
 	address.sin_family = AF_INET;
 	if (argc < 2 || inet_pton(AF_INET, argv[1], &address.sin_addr) != 1)
 		return fputs("usage: [--rdma | --fallback] IPV4-ADDRESS [CASE...]\n", stderr), 2;
-	setbuf(stdout, NULL);
-	for (int i = 0; i < case_count; i++) {
-		int wanted = argc == 2;
-		for (int a = 2; a < argc; a++)
-			wanted |= !strcmp(argv[a], cases[i].name);
-		if (!wanted || (getenv("CASE") && !strstr(cases[i].name, getenv("CASE"))))
-			continue;
-		address.sin_port = htons(10000 + getpid() % 100 * MAX_CASES + i);
-		long before = rdma ? rxe_packets() : 0, tcp_before = rdma ? tcp_connections() : 0;
-		struct rdmafd_counters old = module_totals();
-		int ok = run(&cases[i]);
-		struct rdmafd_counters new = module_totals();
-		int used_rdma = new.connections != old.connections;
-		int used_tcp = rdma ? tcp_connections() != tcp_before : new.fallbacks != old.fallbacks;
-		if (ok && (cases[i].never_connects ? used_rdma : used_rdma != rdma || used_tcp != fallback))
-			ok = 0, printf("# used RDMA: %d; fell back: %d\n", used_rdma, used_tcp);
-		if (ok && rdma && !cases[i].never_connects && rxe_packets() == before)
-			ok = 0, puts("# no RDMA packet was sent");
-		ok ? passed++ : failed++;
-		printf("%s %d %s\n", ok ? "ok" : "not ok", passed + failed, cases[i].name);
-	}
-	printf("1..%d\n# %d passed, %d failed\n", passed + failed, passed, failed);
-	return failed || (!passed && !getenv("CASE"));
+	first_port = 10000 + getpid() % 100 * MAX_CASES;
+	chosen_cases = argv + 2;
+	return run_selected(program, is_chosen);
 }

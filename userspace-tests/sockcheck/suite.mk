@@ -8,6 +8,7 @@ inert-static.sources := inert.c
 inert-static.cflags := -static
 inert-32.sources := inert.c
 inert-32.cflags := -m32
+include ../selftests/support/runner.mk
 
 # Emulation is too slow for the default timeout.
 shim := rdmafd run --fallback-timeout 20s
