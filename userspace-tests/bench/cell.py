@@ -65,7 +65,7 @@ class Cell:
         self.count_calls = count_calls
         self.profiler = profiler
         self.programs = pair.local.programs
-        self.patience = pair.local.patience
+        self.timeout = pair.local.timeout
         self.samples: Samples = {}
         # Bytes that the workload is known to have moved, both ways.
         self.payload = 0.0
@@ -91,9 +91,9 @@ class Cell:
         return self.samples
 
     def stop(self) -> str:
-        complaint = str(self.pair.remote("stop"))
+        error = str(self.pair.remote("stop"))
         self.pair.local.stop()
-        return complaint
+        return error
 
     def record(self, **values: float) -> None:
         for name, value in values.items():
@@ -177,7 +177,7 @@ class Sockbench:
     def do(self, command: str, value: float, seconds: float = 0) -> Run:
         """Runs a command that should take no more than `seconds`."""
         self.client.tell(f"{command} {value}")
-        match = self.client.expect(r"done (\d+) (\S+)\n", seconds + self.cell.patience)
+        match = self.client.expect(r"done (\d+) (\S+)\n", seconds + self.cell.timeout)
         self.output = match.string
         run = Run(int(match[1]), float(match[2]))
         if self.job.program in ("stream", "sendfile"):

@@ -26,9 +26,9 @@ CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource
 class Host:
     """This host. A count is either the whole kernel's, or this end's alone."""
 
-    def __init__(self, programs: Programs, patience: float, address: str = "") -> None:
+    def __init__(self, programs: Programs, timeout: float, address: str = "") -> None:
         self.programs = programs
-        self.patience = patience
+        self.timeout = timeout
         self.address = address
         # The one being measured.
         self.process: Process | None = None
@@ -75,10 +75,10 @@ class Host:
         if layer != "verbs":
             command, ready = self.programs.server(job, Path(self.directory.name))
             self.process = Process("the server", command)
-            self.process.expect(ready, self.patience)
+            self.process.expect(ready, self.timeout)
             return
         self.process = Process("the server", self.programs.perftest(job, int(iterations)))
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.timeout
         while f":{job.port:04X} 00000000:0000 0A" not in accounts.read("/proc/net/tcp"):
             if self.process.child.poll() is not None or time.monotonic() > deadline:
                 raise Failure("perftest did not listen")
@@ -91,7 +91,7 @@ class Host:
         self.control, self.process = self.process, None
 
     def stop(self) -> str:
-        """Ends the processes, and returns the measured one's complaint if it ended by itself."""
+        """Ends the processes, and returns the measured one's error if it ended by itself."""
         self.calls()
         if self.control:
             self.control.stop()
@@ -160,7 +160,7 @@ class Pair:
         self.local = local
         self.address = address
         self.port = port
-        self.connection = socket.create_connection((address, port), local.patience + 60)
+        self.connection = socket.create_connection((address, port), local.timeout + 60)
         self.lines = self.connection.makefile("rb")
         self.descriptions = [local.describe(), self.remote("describe")]
         self.one_kernel = len({host.pop("boot") for host in self.descriptions}) == 1

@@ -9,7 +9,7 @@ import subprocess
 import time
 
 # How redis and nginx say why they give up, among much else.
-COMPLAINT = r"(?:Guru Meditation:|\[(?:alert|emerg)\] \S+)([^#\n]*)"
+ERROR_LINE = r"(?:Guru Meditation:|\[(?:alert|emerg)\] \S+)([^#\n]*)"
 
 
 class Failure(Exception):
@@ -56,14 +56,14 @@ class Process:
             if not select.select([self.output], [], [], max(0, deadline - time.monotonic()))[0]:
                 raise Failure(f"{self.name} hung: no answer in {seconds:.0f} s")
             if not (data := os.read(self.output.fileno(), 65536)):
-                raise Failure(self.last_words() or f"{self.name} ended without a word")
+                raise Failure(self.error_message() or f"{self.name} ended without a word")
             self.unread += data.decode(errors="replace")
         self.unread = self.unread[match.end() :]
         return match
 
-    def last_words(self) -> str:
-        if complaint := re.search(COMPLAINT, self.unread):
-            return complaint[1].strip()
+    def error_message(self) -> str:
+        if error := re.search(ERROR_LINE, self.unread):
+            return error[1].strip()
         lines = self.unread.strip().splitlines()
         return lines[-1].strip() if lines else ""
 
@@ -77,4 +77,4 @@ class Process:
                 self.unread += os.read(self.output.fileno(), 65536).decode(errors="replace")
             self.input.close()
             self.output.close()
-        return self.last_words()
+        return self.error_message()

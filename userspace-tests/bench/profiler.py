@@ -10,7 +10,7 @@ from pathlib import Path
 
 from process import Failure, Process
 
-PATIENCE = 120
+TIMEOUT = 120
 
 
 @contextlib.contextmanager
@@ -22,13 +22,13 @@ def record(data: Path) -> Iterator[None]:
     try:
         with Process("perf", [*command, f"--output={data}"], (commands, theirs)) as perf:
             os.write(ours, b"enable\n")
-            ready = select.select([acknowledgements, perf.output], [], [], PATIENCE)[0]
+            ready = select.select([acknowledgements, perf.output], [], [], TIMEOUT)[0]
             if acknowledgements not in ready:
-                perf.expect("Events enabled", PATIENCE)
+                perf.expect("Events enabled", TIMEOUT)
             yield
             os.write(ours, b"stop\n")
-            perf.expect("Captured and wrote", PATIENCE)
-            perf.child.wait(PATIENCE)
+            perf.expect("Captured and wrote", TIMEOUT)
+            perf.child.wait(TIMEOUT)
     finally:
         for fd in (commands, ours, acknowledgements, theirs):
             os.close(fd)

@@ -18,7 +18,7 @@ from process import Failure, Invalid, Process
 from results import Results, ratio
 from targets import targets
 
-PATIENCE = 120
+TIMEOUT = 120
 ADDRESS = os.environ["LOCAL_ADDR"]
 
 
@@ -33,7 +33,7 @@ class Bench(unittest.TestCase):
         self.enterContext(mock.patch.dict(os.environ, RDMAFD_RULES="tcp=*"))
         self.enterContext(contextlib.redirect_stdout(io.StringIO()))
         self.enterContext(contextlib.redirect_stderr(io.StringIO()))
-        options = ["--rounds=1", "--seconds=0.05", f"--timeout={PATIENCE}", f"--output={output}"]
+        options = ["--rounds=1", "--seconds=0.05", f"--timeout={TIMEOUT}", f"--output={output}"]
         status = bench.main(["lab", "--case=stream64k/(shim|kernel)", *options])
 
         results = Results(json.loads((output / "results.json").read_text()))
@@ -68,23 +68,23 @@ class Bench(unittest.TestCase):
 
     def test_the_client_refuses_a_wrong_echo(self):
         listener = self.enterContext(socket.create_server((ADDRESS, 0)))
-        listener.settimeout(PATIENCE)
+        listener.settimeout(TIMEOUT)
         with sockbench("client", listener.getsockname()[1], "pingpong") as client:
             client.tell("open 1\ncount 1")
             connection = self.enterContext(listener.accept()[0])
             connection.sendall(connection.recv(64, socket.MSG_WAITALL))
-            client.expect("done 1", PATIENCE)
+            client.expect("done 1", TIMEOUT)
             message = bytearray(connection.recv(64, socket.MSG_WAITALL))
             self.assertRaisesRegex(Failure, "hung", client.expect, "done", 0.05)
             message[37] ^= 1
             connection.sendall(message)
-            self.assertRaisesRegex(Failure, "wrong data", client.expect, "done", PATIENCE)
+            self.assertRaisesRegex(Failure, "wrong data", client.expect, "done", TIMEOUT)
 
     def test_the_server_refuses_a_wrong_stream(self):
         with sockbench("server", 19999, "stream") as server:
-            server.expect("ready", PATIENCE)
+            server.expect("ready", TIMEOUT)
             self.enterContext(socket.create_connection((ADDRESS, 19999))).sendall(bytes(64))
-            self.assertRaisesRegex(Failure, "wrong data", server.expect, "never", PATIENCE)
+            self.assertRaisesRegex(Failure, "wrong data", server.expect, "never", TIMEOUT)
 
     def test_a_target_is_held_against_the_better_peer(self):
         def verdict(workload, **layers):

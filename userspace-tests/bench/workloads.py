@@ -17,7 +17,7 @@ from results import median
 
 SMALL, LARGE = 64, 65536
 # For the workloads that run only once, and that one slow connect among many would spoil.
-PATIENT = "RDMAFD_FALLBACK_TIMEOUT=20s"
+LONG_FALLBACK_TIMEOUT = "RDMAFD_FALLBACK_TIMEOUT=20s"
 
 
 def round_trip(cell: Cell, mode: str = "pingpong") -> None:
@@ -52,7 +52,7 @@ def perftest(
     with cell.profiler(), cell.counting() as counts:
         command = [*cell.programs.perftest(job, iterations), job.address]
         row = cell.start_client("perftest", command).expect(
-            rf"(?m)^ *{size}\s+{iterations}\s.*\n", 4 * cell.seconds + cell.patience
+            rf"(?m)^ *{size}\s+{iterations}\s.*\n", 4 * cell.seconds + cell.timeout
         )
     cell.record(packets=counts["packets"] / iterations)
     cell.payload = size * iterations
@@ -105,7 +105,7 @@ def redis(cell: Cell) -> None:
 
         def info() -> dict[str, int]:
             cli.tell("INFO server clients stats\nECHO finished")
-            text = cli.expect("finished\n", cell.patience).string
+            text = cli.expect("finished\n", cell.timeout).string
             return {name: int(value) for name, value in re.findall(r"(\w+):(\d+)\s", text)}
 
         def run() -> Run:
@@ -119,11 +119,11 @@ def redis(cell: Cell) -> None:
 
         value = "v" * job.size
         cli.tell(f"SET key:__rand_int__ {value}\nGET key:__rand_int__")
-        if (reply := cli.expect(r"OK\n(.*)\n|(?:Could not|Error).*", cell.patience))[1] != value:
+        if (reply := cli.expect(r"OK\n(.*)\n|(?:Could not|Error).*", cell.timeout))[1] != value:
             raise Failure(f"redis-cli: {reply[0]}")
         load = ("redis-benchmark", *where, "-t", "get", "-c", 50, "-n", 2 * 10**9, "--csv")
         client = cell.start_client("redis-benchmark", cell.programs.on(cell.layer, *load))
-        deadline = time.monotonic() + cell.patience
+        deadline = time.monotonic() + cell.timeout
         while (state := info())["connected_clients"] != 51 or state["keyspace_hits"] < 500:
             if client.child.poll() is not None or time.monotonic() > deadline:
                 raise Failure(client.stop() or "redis-benchmark hung before it had 50 clients")
@@ -144,7 +144,7 @@ def nginx(cell: Cell) -> None:
     with cell.profiler(), cell.counting() as counts:
         client = cell.start_client("wrk", cell.programs.on(cell.layer, *load))
         result = client.expect(
-            r"(?s)(\d+) requests in[^\n]*(.*)Requests/sec: *(\S+)\n", seconds + cell.patience
+            r"(?s)(\d+) requests in[^\n]*(.*)Requests/sec: *(\S+)\n", seconds + cell.timeout
         )
     if trouble := result[2].strip() or ("no request was answered" if result[1] == "0" else ""):
         raise Failure(f"wrk: {trouble.splitlines()[0]}")
@@ -154,7 +154,7 @@ def nginx(cell: Cell) -> None:
 
 
 def idle(cell: Cell) -> None:
-    bench = cell.sockbench("idle", SMALL, PATIENT)
+    bench = cell.sockbench("idle", SMALL, LONG_FALLBACK_TIMEOUT)
     before = cell.settled_memory()
     bench.do("open", 100, 20)
     grown = difference(cell.settled_memory(), before)
@@ -166,7 +166,7 @@ def crowd(cell: Cell) -> None:
     """Takes turns with a control that has no idle connections, since a host's speed drifts."""
 
     def ten_busy() -> Sockbench:
-        bench = cell.sockbench("epoll", SMALL, PATIENT)
+        bench = cell.sockbench("epoll", SMALL, LONG_FALLBACK_TIMEOUT)
         bench.do("open", 9)
         bench.do("busy", 10)
         bench.warm_up()

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 
 use rdmafd::{Device, Errno, Options, Stream};
-use rdmafd_harness::{eventually, patience, pattern, Cases, SECOND};
+use rdmafd_harness::{eventually, pattern, wait_limit, Cases, SECOND};
 
 use crate::fabric::{Fabric, PLAIN};
 
@@ -37,7 +37,7 @@ pub fn add(cases: &mut Cases) {
                 fabric
                     .far
                     .namespace
-                    .within(|| nth.during(|| converse(fabric)))
+                    .within(|| nth.during(|| exchange(fabric)))
             });
         },
     );
@@ -59,7 +59,7 @@ fn set(injector: &str, name: &str, value: impl ToString) {
     .unwrap();
 }
 
-/// Spares the checkers' own records, and the packets, for which see [`mend`].
+/// Spares the checkers' own records, and the packets, for which see [`replace_broken_devices`].
 fn choose_caches() {
     const SPARED: [&str; 3] = ["kmemleak", "debug_objects", "skbuff"];
     for cache in fs::read_dir("/sys/kernel/slab").unwrap() {
@@ -80,8 +80,8 @@ fn spare_path_records() {
 }
 
 /// When rxe cannot allocate a packet of a handshake, it never sends another.
-fn mend(fabric: &Fabric) {
-    let works = || fabric.far.namespace.within(|| converse(fabric)).is_ok();
+fn replace_broken_devices(fabric: &Fabric) {
+    let works = || fabric.far.namespace.within(|| exchange(fabric)).is_ok();
     if !works() {
         println!("renewing the devices");
         fabric.renew_devices();
@@ -110,7 +110,7 @@ fn prepare() -> Fabric {
 }
 
 /// Connects, hands the accepted end over by token, and moves bytes on both paths.
-fn converse(fabric: &Fabric) -> io::Result<()> {
+fn exchange(fabric: &Fabric) -> io::Result<()> {
     let far = fabric.options.connect(fabric.address)?;
     let near = loop {
         match fabric.listener.accept() {
@@ -124,7 +124,7 @@ fn converse(fabric: &Fabric) -> io::Result<()> {
     let imported = token.import().inspect_err(|_| token.revoke().unwrap())?;
     drop(far);
     let far = Stream::from(imported);
-    near.set_read_timeout(Some(patience()))?;
+    near.set_read_timeout(Some(wait_limit()))?;
 
     let (data, mut buffer) = (pattern::bytes(0..LENGTH), vec![0; LENGTH as usize]);
     let (first, rest) = data.split_at(5000);
@@ -259,12 +259,12 @@ fn in_workers(injector: &str) {
     for n in 1.. {
         set(injector, "interval", count + n);
         set(injector, "times", 1);
-        let result = fabric.far.namespace.within(|| converse(&fabric));
+        let result = fabric.far.namespace.within(|| exchange(&fabric));
         let unspent = fs::read_to_string(format!("/sys/kernel/debug/{injector}/times")).unwrap();
         set(injector, "times", 0);
         tally.note(n, &result);
         if result.is_err() {
-            mend(&fabric);
+            replace_broken_devices(&fabric);
         }
         if unspent.trim() != "0" {
             break;

@@ -10,7 +10,7 @@ use std::thread::sleep;
 use std::time::Instant;
 
 use rdmafd::{Listener, Options, Stream};
-use rdmafd_harness::{eventually, live_endpoints, patience, Namespace, SECOND};
+use rdmafd_harness::{eventually, live_endpoints, wait_limit, Namespace, SECOND};
 
 use crate::traffic::Flow;
 
@@ -211,7 +211,7 @@ impl Fabric {
 
     /// Waits until nothing but the listener is left.
     pub fn await_empty(&self) {
-        let deadline = Instant::now() + patience();
+        let deadline = Instant::now() + wait_limit();
         loop {
             let hosts = [&self.near, &self.far].into_iter();
             let left: Vec<_> = hosts

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use libc::{ECONNREFUSED, ECONNRESET, EPIPE};
 use rdmafd::{Listener, Options, Stream};
-use rdmafd_harness::{errno, patience, pattern, Cases, Child};
+use rdmafd_harness::{errno, pattern, wait_limit, Cases, Child};
 
 use crate::fabric::{Fabric, PLAIN};
 use crate::{rounds, seed};
@@ -79,7 +79,7 @@ fn kill<T>(
 /// Reads to the end, which must come, and gives its offset and the errno, or 0.
 fn drain(stream: &Stream) -> (u64, i32) {
     stream.set_nonblocking(false).unwrap();
-    stream.set_read_timeout(Some(patience())).unwrap();
+    stream.set_read_timeout(Some(wait_limit())).unwrap();
     let (end, result) = pattern::drain(stream, 0);
     (end, if result.is_ok() { 0 } else { errno(result) })
 }
@@ -172,7 +172,7 @@ fn send(fabric: &Fabric, delay: Duration, between: fn(&Stream, u64)) {
 
 fn receive(fabric: &Fabric, delay: Duration) {
     let [mut near, far] = fabric.connect();
-    near.set_write_timeout(Some(patience())).unwrap();
+    near.set_write_timeout(Some(wait_limit())).unwrap();
     let victim = move |_: &mut UnixStream| {
         for turn in 0.. {
             pattern::expect(&far, turn * CHUNK..(turn + 1) * CHUNK);

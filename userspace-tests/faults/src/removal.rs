@@ -10,13 +10,13 @@ use std::time::Instant;
 
 use libc::{ECONNRESET, ENETDOWN, ETIMEDOUT};
 use rdmafd::{Options, Stream};
-use rdmafd_harness::{errno, eventually, patience, pattern, Cases, Child, SECOND};
+use rdmafd_harness::{errno, eventually, pattern, wait_limit, Cases, Child, SECOND};
 
 use crate::fabric::{Device, Fabric, Host, PLAIN};
 use crate::traffic::{End, Flow};
 
 /// The far end is reset if the near one can still say so, and otherwise hears nothing.
-const ABANDONED: &[i32] = &[ECONNRESET, ETIMEDOUT];
+const FAR_ERRNOS: &[i32] = &[ECONNRESET, ETIMEDOUT];
 
 pub fn add(cases: &mut Cases) {
     cases.add(
@@ -81,7 +81,7 @@ fn probing() -> Options {
     Options::new().keepalive(Some(SECOND)).clone()
 }
 
-struct Scene {
+struct Fixture {
     fabric: Fabric,
     flow: Flow,
     holder: Holder,
@@ -89,7 +89,7 @@ struct Scene {
     partner: End,
 }
 
-impl Scene {
+impl Fixture {
     /// The near host's connections get `options`, and the holder expects one of `errnos`.
     fn new(options: &Options, errnos: &'static [i32]) -> Self {
         let mut fabric = Fabric::new(PLAIN, options);
@@ -106,7 +106,7 @@ impl Scene {
     }
 
     /// Does `remove`, which must not wait for the holder, and checks every end.
-    fn suffer(self, what: &str, errnos: [&[i32]; 2], remove: impl FnOnce(&Host)) -> Fabric {
+    fn remove(self, what: &str, errnos: [&[i32]; 2], remove: impl FnOnce(&Host)) -> Fabric {
         let fault = Instant::now();
         remove(&self.fabric.near);
         println!("{what}: the command took {:.1?}", fault.elapsed());
@@ -135,8 +135,8 @@ fn await_removal(device: &Device) {
 fn device() {
     // rxe stops passing packets first and says why later, so the near host must outwait that.
     const LOST: &[i32] = &[ENETDOWN];
-    let scene = Scene::new(probing().peer_timeout(patience()), LOST);
-    let fabric = scene.suffer("link delete", [LOST, ABANDONED], |near| {
+    let fixture = Fixture::new(probing().peer_timeout(wait_limit()), LOST);
+    let fabric = fixture.remove("link delete", [LOST, FAR_ERRNOS], |near| {
         near.device.delete();
         await_removal(&near.device);
     });
@@ -147,7 +147,7 @@ fn device() {
 fn interface() {
     // rxe flushes the queue pairs first, and announces the removal later.
     const LOST: &[i32] = &[ENETDOWN, ETIMEDOUT];
-    let fabric = Scene::new(&probing(), LOST).suffer("interface deleted", [LOST; 2], |near| {
+    let fabric = Fixture::new(&probing(), LOST).remove("interface deleted", [LOST; 2], |near| {
         near.run("ip", "link delete eth0");
         await_removal(&near.device);
     });
@@ -157,7 +157,7 @@ fn interface() {
 }
 
 fn address() {
-    let fabric = Scene::new(&probing(), &[ETIMEDOUT]).suffer(
+    let fabric = Fixture::new(&probing(), &[ETIMEDOUT]).remove(
         "address removed",
         [&[ETIMEDOUT], &[ETIMEDOUT]],
         |near| {
@@ -169,12 +169,12 @@ fn address() {
 }
 
 fn namespace() {
-    let Scene {
+    let Fixture {
         fabric,
         flow,
         holder,
         partner,
-    } = Scene::new(&probing(), &[]);
+    } = Fixture::new(&probing(), &[]);
     let Fabric {
         near,
         far,

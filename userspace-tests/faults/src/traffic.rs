@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use rdmafd::{Errno, Stream};
-use rdmafd_harness::{errno, eventually, patience, pattern};
+use rdmafd_harness::{errno, eventually, pattern, wait_limit};
 
 struct Shared {
     stream: Stream,
@@ -219,7 +219,7 @@ impl Report {
 #[track_caller]
 pub fn assert_about(taken: Duration, least: Duration, most: Duration) {
     assert!(
-        (least..most + patience() / 4).contains(&taken),
+        (least..most + wait_limit() / 4).contains(&taken),
         "{taken:?}, not {least:?} to {most:?}"
     );
 }

@@ -17,7 +17,7 @@ use crate::traffic::{assert_about, End};
 
 const ECHO_PORT: u16 = 7007;
 /// Connections to this port are never accepted, and so never read.
-const DEAF_PORT: u16 = 7009;
+const UNREAD_PORT: u16 = 7009;
 
 pub fn add(cases: &mut Cases) {
     cases.add(
@@ -32,7 +32,7 @@ fn peer(port: u16) -> SocketAddr {
 
 /// The server in the second guest.
 pub fn serve() -> ! {
-    let [echo, _deaf] = [ECHO_PORT, DEAF_PORT].map(|port| Listener::bind(peer(port)).unwrap());
+    let [echo, _unread] = [ECHO_PORT, UNREAD_PORT].map(|port| Listener::bind(peer(port)).unwrap());
     println!("listening");
     loop {
         let (stream, _) = echo.accept().unwrap();
@@ -67,7 +67,7 @@ fn vanish() {
         ),
     ];
     let unprobed = End::idle(echo(&silent));
-    let blocked = probing.connect(peer(DEAF_PORT)).unwrap();
+    let blocked = probing.connect(peer(UNREAD_PORT)).unwrap();
     assert!(ends[0].1.reads(50_000));
 
     thread::scope(|scope| {

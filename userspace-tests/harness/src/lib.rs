@@ -45,14 +45,14 @@ pub fn slowdown() -> u32 {
 }
 
 /// How long to wait for something that must happen, on a machine that may be loaded.
-pub fn patience() -> Duration {
+pub fn wait_limit() -> Duration {
     40 * SECOND * slowdown()
 }
 
 /// Waits until `done`, which `what` describes.
 #[track_caller]
 pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
-    let deadline = Instant::now() + patience();
+    let deadline = Instant::now() + wait_limit();
     while !done() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         sleep(Duration::from_millis(25));

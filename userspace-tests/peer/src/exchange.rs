@@ -13,7 +13,7 @@ use rdmafd_harness::{errno, pattern, required, soaking, Cases};
 
 use crate::peer::wire::{kind, Hello, MAX_WRITE, MIN_RING, RECEIVE_SIZE};
 use crate::peer::{Config, Connection, Ending, Request};
-use crate::rig::{at_peer, close_for_good, Pair, Server, Variant, SMALL};
+use crate::rig::{at_peer, close_and_wait, Pair, Server, Variant, SMALL};
 
 type Case = (&'static str, fn(Variant));
 
@@ -93,7 +93,7 @@ fn ring_changes(variant: Variant) {
     assert!(peer.incoming.switches >= 3);
     assert_eq!(
         peer.immediate,
-        variant.immediate && required::<String>("PROVIDER") == "rxe"
+        variant.immediate && required::<String>("DRIVER") == "rxe"
     );
     assert_eq!(peer.incoming.immediates > 0, peer.immediate);
     assert_carried(&pair, pair.peer.outgoing.sent, rounds * CHUNK);
@@ -294,7 +294,7 @@ fn blank_ring(variant: Variant) {
         // Leaves dirty pages for the next round to be given.
         write_unannounced(&mut pair, &vec![0xff; size as usize]);
         drop(pair.peer);
-        close_for_good(pair.module);
+        close_and_wait(pair.module);
     }
 }
 

@@ -80,7 +80,7 @@ pub fn add(cases: &mut Cases) {
             for (name, private, reason) in bad_hellos() {
                 assert_rejected(&server, name, &private, reason);
             }
-            server.assert_unharmed();
+            server.assert_serves();
         },
     );
     cases.add("replies with bad private data fail the connect", || {
@@ -120,14 +120,14 @@ pub fn add(cases: &mut Cases) {
 }
 
 /// Sends a request, and gives the private data of its rejection, if it is rejected.
-pub fn knock(server: &Server, private: &[u8]) -> Result<Link, Vec<u8>> {
+pub fn send_request(server: &Server, private: &[u8]) -> Result<Link, Vec<u8>> {
     let answer = at_peer(|| Link::connect(server.address, SMALL.receives, private)).unwrap();
     answer.map(|(link, _)| link)
 }
 
 fn assert_rejected(server: &Server, name: &str, private: &[u8], reason: u8) {
     let before = totals().rejections;
-    let answer = knock(server, private)
+    let answer = send_request(server, private)
         .err()
         .unwrap_or_else(|| panic!("{name} is accepted"));
     assert!(
@@ -216,7 +216,7 @@ fn bad_initiators() {
         peer.link.await_disconnect().unwrap();
         assert!(totals().protocol_errors > before);
     }
-    server.assert_unharmed();
+    server.assert_serves();
 }
 
 fn bad_responder() {

@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::thread;
 
 use rdmafd::{Listener, Options, Stream};
-use rdmafd_harness::{eventually, live_endpoints, patience, pattern, required, Namespace};
+use rdmafd_harness::{eventually, live_endpoints, pattern, required, wait_limit, Namespace};
 
 use crate::peer::wire::MIN_RING;
 use crate::peer::{Acceptor, Config, Connection};
@@ -29,14 +29,14 @@ pub fn acceptor() -> Acceptor {
     at_peer(|| Acceptor::bind(required("PEER_ADDR")).unwrap())
 }
 
-fn patient(stream: Stream) -> Stream {
-    stream.set_read_timeout(Some(patience())).unwrap();
-    stream.set_write_timeout(Some(patience())).unwrap();
+fn with_timeouts(stream: Stream) -> Stream {
+    stream.set_read_timeout(Some(wait_limit())).unwrap();
+    stream.set_write_timeout(Some(wait_limit())).unwrap();
     stream
 }
 
 /// Closes the stream, and waits until the kernel has let go of it.
-pub fn close_for_good(stream: Stream) {
+pub fn close_and_wait(stream: Stream) {
     let id = stream.status().unwrap().id;
     drop(stream);
     eventually("the connection is gone", || {
@@ -64,7 +64,7 @@ impl Server {
     }
 
     pub fn accept(&self) -> Stream {
-        patient(self.listener.accept().unwrap().0)
+        with_timeouts(self.listener.accept().unwrap().0)
     }
 
     pub fn join(&self, config: Config) -> Pair {
@@ -76,7 +76,7 @@ impl Server {
     }
 
     /// Asserts that no connection waits, and that a good peer is still served.
-    pub fn assert_unharmed(&self) {
+    pub fn assert_serves(&self) {
         assert_eq!(self.listener.status().unwrap().queued, 0);
         self.join(SMALL).talk();
     }
@@ -131,7 +131,7 @@ impl Variant {
         let acceptor = acceptor();
         let address = acceptor.address;
         thread::scope(|scope| {
-            let module = scope.spawn(|| patient(options.connect(address).unwrap()));
+            let module = scope.spawn(|| with_timeouts(options.connect(address).unwrap()));
             let peer = Connection::accept(acceptor.request().unwrap(), config).unwrap();
             Pair {
                 module: module.join().unwrap(),

@@ -9,10 +9,10 @@ use rdmafd::status::{Failure, Waiting};
 use rdmafd::{Errno, Options};
 use rdmafd_harness::{errno, eventually, pattern, slowdown, Cases, SECOND};
 
-use crate::handshakes::{failed_connect, knock};
+use crate::handshakes::{failed_connect, send_request};
 use crate::peer::wire::{kind, reason, rejection};
 use crate::peer::{half_open, Connection, Ending, Pending, Request};
-use crate::rig::{at_peer, close_for_good, Pair, Server, SMALL};
+use crate::rig::{at_peer, close_and_wait, Pair, Server, SMALL};
 
 pub fn add(cases: &mut Cases) {
     cases.add(
@@ -41,9 +41,9 @@ fn silent_initiator() {
     let server = Server::new(&Options::new());
     let mut healthy = server.join(SMALL);
     let started = Instant::now();
-    let mut silent = knock(&server, &SMALL.hello().encode()).unwrap();
+    let mut silent = send_request(&server, &SMALL.hello().encode()).unwrap();
     healthy.talk();
-    server.assert_unharmed();
+    server.assert_serves();
 
     silent.await_disconnect().unwrap();
     assert!(
@@ -51,7 +51,7 @@ fn silent_initiator() {
         "a handshake is dropped early"
     );
     healthy.talk();
-    server.assert_unharmed();
+    server.assert_serves();
 }
 
 pub fn half_open_flood() {
@@ -74,10 +74,10 @@ pub fn half_open_flood() {
     healthy.talk();
 
     eventually("the handshakes are dropped", || {
-        knock(&server, &hello).is_ok()
+        send_request(&server, &hello).is_ok()
     });
     drop(flood);
-    server.assert_unharmed();
+    server.assert_serves();
 }
 
 fn silent_responder<T>(answer: impl FnOnce(Pending) -> T) {
@@ -110,7 +110,7 @@ fn never_reads() {
     assert_eq!(module.status().unwrap().send.waiting, Waiting::Credit);
     healthy.talk();
 
-    close_for_good(module);
+    close_and_wait(module);
     assert_ne!(peer.await_ending().unwrap(), Ending::Close);
     healthy.talk();
 }
@@ -118,11 +118,11 @@ fn never_reads() {
 fn never_disconnects() {
     let server = Server::new(&Options::new());
     let Pair { module, mut peer } = server.join(SMALL);
-    close_for_good(module);
+    close_and_wait(module);
     peer.until(|peer| peer.ending == Some(Ending::Close))
         .unwrap();
     peer.link.await_disconnect().unwrap();
-    server.assert_unharmed();
+    server.assert_serves();
 }
 
 fn never_answers() {

@@ -13,8 +13,8 @@ use crate::peer::wire::{kind, Control, Immediate, Ring, MAX_RING, MIN_RING, RECE
 use crate::peer::{Config, Connection, Request};
 use crate::rig::{Pair, Server, SMALL};
 
-/// Commits the offence, given the ring of the healthy connection.
-type Offence = fn(&mut Pair, Ring);
+/// Breaks a rule, given the ring of the healthy connection.
+type Violation = fn(&mut Pair, Ring);
 
 const SOME_RING: Ring = Ring {
     address: 1 << 20,
@@ -22,10 +22,10 @@ const SOME_RING: Ring = Ring {
     size: MIN_RING,
 };
 
-/// Spoils a truthful UPDATE.
-type Lie = fn(&mut Control, &Connection);
+/// Corrupts a correct UPDATE.
+type BadField = fn(&mut Control, &Connection);
 
-const LIES: &[(&str, Lie)] = &[
+const BAD_FIELDS: &[(&str, BadField)] = &[
     ("kind 0", |message, _| message.kind = 0),
     ("an unknown kind", |message, _| message.kind = 9),
     ("a non-zero byte 1", |message, _| message.spare_byte = 1),
@@ -77,7 +77,7 @@ fn offer(message: &mut Control, address: u64, size: u32) {
     };
 }
 
-const OFFENCES: &[(&str, Offence)] = &[
+const BAD_MESSAGES: &[(&str, Violation)] = &[
     ("an empty message", |pair, _| resized(pair, 0)),
     ("a short message", |pair, _| resized(pair, 39)),
     ("a second open offer", second_offer),
@@ -103,18 +103,22 @@ const OFFENCES: &[(&str, Offence)] = &[
     }),
 ];
 
-/// What the device catches, and the module hears of only from it.
-const TRESPASSES: &[(&str, Offence)] = &[
+/// The device catches these, and then tells the module.
+const ACCESS_VIOLATIONS: &[(&str, Violation)] = &[
     ("a message longer than a receive", |pair, _| {
         resized(pair, RECEIVE_SIZE + 1)
     }),
     ("a write just before the ring", |pair, _| {
         let ring = pair.peer.outgoing.ring;
-        assert!(!lands(pair, ring.address.wrapping_sub(1), ring.key));
+        assert!(!write_is_accepted(
+            pair,
+            ring.address.wrapping_sub(1),
+            ring.key
+        ));
     }),
     ("a write across the ring's end", |pair, _| {
         let ring = pair.peer.outgoing.ring;
-        assert!(!lands(
+        assert!(!write_is_accepted(
             pair,
             ring.address + u64::from(ring.size) - 1,
             ring.key
@@ -122,10 +126,10 @@ const TRESPASSES: &[(&str, Offence)] = &[
     }),
     ("a write with a guessed key", |pair, _| {
         let ring = pair.peer.outgoing.ring;
-        assert!(!lands(pair, ring.address, ring.key ^ 1));
+        assert!(!write_is_accepted(pair, ring.address, ring.key ^ 1));
     }),
     ("a write with another connection's key", |pair, other| {
-        assert!(!lands(pair, other.at(1000), other.key));
+        assert!(!write_is_accepted(pair, other.at(1000), other.key));
     }),
     ("a write with an old key", old_key),
     ("a message that invalidates the ring's key", |pair, _| {
@@ -138,19 +142,19 @@ const TRESPASSES: &[(&str, Offence)] = &[
 ];
 
 pub fn add(cases: &mut Cases) {
-    for &(name, lie) in LIES {
-        let offence = move |pair: &mut Pair, _| {
+    for &(name, corrupt) in BAD_FIELDS {
+        let violation = move |pair: &mut Pair, _| {
             let mut message = pair.peer.control(kind::UPDATE);
-            lie(&mut message, &pair.peer);
+            corrupt(&mut message, &pair.peer);
             send(pair, message);
         };
-        cases.add(name, move || judge(SMALL, offence));
+        cases.add(name, move || assert_resets(SMALL, violation));
     }
-    for &(name, offence) in OFFENCES.iter().chain(TRESPASSES) {
-        cases.add(name, move || judge(SMALL, offence));
+    for &(name, violation) in BAD_MESSAGES.iter().chain(ACCESS_VIOLATIONS) {
+        cases.add(name, move || assert_resets(SMALL, violation));
     }
     cases.add("an immediate that was not negotiated", || {
-        judge(
+        assert_resets(
             Config {
                 immediate: false,
                 ..SMALL
@@ -196,7 +200,7 @@ fn immediate(pair: &mut Pair, added: u64, receives: u16, units: u64) {
 }
 
 /// Writes two bytes, and says whether the module's device let them in.
-fn lands(pair: &mut Pair, address: u64, key: u32) -> bool {
+fn write_is_accepted(pair: &mut Pair, address: u64, key: u32) -> bool {
     pair.peer
         .link
         .post(
@@ -237,11 +241,11 @@ fn old_key(pair: &mut Pair, _: Ring) {
     pair.peer.ping().unwrap();
     let old = pair.peer.outgoing.retired[0];
     eventually("the old key is withdrawn", || {
-        !lands(pair, old.address, old.key)
+        !write_is_accepted(pair, old.address, old.key)
     });
 }
 
-fn judge(config: Config, offence: impl FnOnce(&mut Pair, Ring)) {
+fn assert_resets(config: Config, violation: impl FnOnce(&mut Pair, Ring)) {
     let server = Server::new(&Options::new());
     let (mut healthy, mut pair) = (server.join(SMALL), server.join(config));
     healthy.talk();
@@ -251,7 +255,7 @@ fn judge(config: Config, offence: impl FnOnce(&mut Pair, Ring)) {
     pair.peer.ping().unwrap();
     let before = totals().protocol_errors;
 
-    offence(&mut pair, healthy.peer.outgoing.ring);
+    violation(&mut pair, healthy.peer.outgoing.ring);
     eventually("the connection fails", || {
         pair.module.status().unwrap().state == State::Failed
     });
@@ -260,7 +264,7 @@ fn judge(config: Config, offence: impl FnOnce(&mut Pair, Ring)) {
     assert_eq!(status.counters.protocol_errors, 1);
     assert!(totals().protocol_errors > before);
     assert_eq!(errno(pair.module.write(b"x")), libc::ECONNRESET);
-    // Nothing that the offending message announced is delivered.
+    // Nothing that the bad message announced is delivered.
     let (end, result) = pattern::drain(&pair.module, status.receive.cursor);
     assert!(end <= pair.peer.outgoing.sent);
     assert!(pair.peer.outgoing.finished || errno(result) == libc::ECONNRESET);
@@ -282,5 +286,5 @@ fn unregistered_ring() {
     eventually("a write fails", || pair.module.write(b"x").is_err());
     assert_eq!(pair.module.status().unwrap().state, State::Failed);
     assert!(pattern::drain(&pair.module, 0).1.is_err());
-    server.assert_unharmed();
+    server.assert_serves();
 }

@@ -11,7 +11,7 @@ use std::{mem, ptr, slice};
 
 use rdma_sys::rdma_cm_event_type::*;
 use rdma_sys::*;
-use rdmafd_harness::{eventually, patience};
+use rdmafd_harness::{eventually, wait_limit};
 use socket2::SockAddr;
 
 use super::wire::MAGIC;
@@ -98,7 +98,7 @@ impl Id {
             id.event().unwrap().kind == RDMA_CM_EVENT_ADDR_RESOLVED
         });
         // SAFETY: The identifier is live.
-        check(unsafe { rdma_resolve_route(id.raw, patience().as_millis() as c_int) })?;
+        check(unsafe { rdma_resolve_route(id.raw, wait_limit().as_millis() as c_int) })?;
         id.expect(RDMA_CM_EVENT_ROUTE_RESOLVED)?;
         Ok(id)
     }
@@ -162,7 +162,7 @@ impl Id {
     }
 
     pub fn event(&self) -> io::Result<CmEvent> {
-        if readable([self.fd()], patience()) == [false] {
+        if readable([self.fd()], wait_limit()) == [false] {
             return Err(io::ErrorKind::TimedOut.into());
         }
         let mut raw = ptr::null_mut();

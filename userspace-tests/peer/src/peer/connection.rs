@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use rdmafd_harness::patience;
+use rdmafd_harness::wait_limit;
 
 use super::link::{Arrival, Link, Pending, Region, Request};
 use super::wire::{self, kind, Control, Hello, Immediate, Ring};
@@ -176,7 +176,7 @@ impl Connection {
             .features;
         let link = pending.accept(config.receives, &hello.encode())?;
         let mut this = Self::new(link, config, &private)?;
-        require!(this.take_arrival(patience())? && this.outgoing.ring.size != 0);
+        require!(this.take_arrival(wait_limit())? && this.outgoing.ring.size != 0);
         Ok(this)
     }
 
@@ -390,7 +390,7 @@ impl Connection {
 
     /// Runs the protocol until `done`. It is an error if the connection ends first.
     pub fn until(&mut self, done: impl Fn(&Self) -> bool) -> io::Result<()> {
-        let deadline = Instant::now() + patience();
+        let deadline = Instant::now() + wait_limit();
         loop {
             self.attend()?;
             if done(self) {

@@ -10,7 +10,7 @@ use std::{mem, ptr};
 
 use rdma_sys::rdma_cm_event_type::*;
 use rdma_sys::*;
-use rdmafd_harness::patience;
+use rdmafd_harness::wait_limit;
 
 use super::cm::{check, created, readable, Id};
 use super::wire::{Ring, MAX_WRITE, RECEIVE_SIZE};
@@ -278,7 +278,7 @@ impl Link {
         };
         // SAFETY: The queue pair is live, and is destroyed before the outbox.
         check(unsafe { ibv_post_send(self.raw().qp, &mut request, &mut ptr::null_mut()) })?;
-        match self.completion(self.raw().send_cq, patience())? {
+        match self.completion(self.raw().send_cq, wait_limit())? {
             Some(completion) => Ok(completion.status == ibv_wc_status::IBV_WC_SUCCESS),
             None if self.disconnected => Ok(false),
             None => Err(io::ErrorKind::TimedOut.into()),
@@ -312,7 +312,7 @@ impl Link {
     /// Discards what arrives until the other side disconnects.
     pub fn await_disconnect(&mut self) -> io::Result<()> {
         loop {
-            match self.next(patience())? {
+            match self.next(wait_limit())? {
                 Some(Arrival::Disconnected) => return Ok(()),
                 Some(_) => {}
                 None => return Err(io::ErrorKind::TimedOut.into()),
