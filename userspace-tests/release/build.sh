@@ -44,7 +44,8 @@ build_user() {
 build_module() {
 	local work
 	work=$(mktemp -d)
-	make -C "$source" -j"$(nproc)" module KDIR="$kdir" MO="$work"
+	# Today's script, since it can also build against a distribution's headers.
+	"$LAB/../../packaging/kbuild.sh" "$kdir" -j"$(nproc)" M="$source" MO="$work" modules
 	cp "$work/rdmafd.ko" "$1"
 	rm -rf "$work"
 }
