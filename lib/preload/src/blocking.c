@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /*
- * The cancellation points.
+ * The calls that may block on a socket, which are cancellation points.
  *
  * pthread_cancel, and siglongjmp from a handler, leave a blocked call without
  * returning. Neither may cross a Rust frame or strand a lock, so the core never
@@ -9,9 +9,6 @@
 #include "shim.h"
 
 #include <limits.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <sys/single_threaded.h>
 #include <sys/uio.h>
 #include <time.h>
 
@@ -30,8 +27,6 @@ FORWARD(sendmmsg)
 FORWARD(accept)
 FORWARD(accept4)
 FORWARD(connect)
-FORWARD(close)
-FORWARD(fclose)
 FORWARD(syscall)
 
 static long block(const struct shim_call *call)
@@ -53,17 +48,11 @@ static long block(const struct shim_call *call)
 	return result;
 }
 
-static inline long finish(struct shim_call *call, long result)
+static inline long finish(struct shim_call *call, long result, long (*resume)(struct shim_call *, long))
 {
 	while (result == SHIM_BLOCK)
-		result = shim_resume(call, block(call));
+		result = resume(call, block(call));
 	return result;
-}
-
-static inline void cancellation_point(void)
-{
-	if (!__libc_single_threaded)
-		pthread_testcancel();
 }
 
 static inline long deliver(long result)
@@ -75,12 +64,16 @@ static inline long deliver(long result)
 }
 
 /* Runs one of the core's operations to its end. */
-#define RUN(operation, ...)                                     \
-	({                                                      \
-		struct shim_call call;                          \
-		cancellation_point();                           \
-		finish(&call, operation(&call, __VA_ARGS__));   \
+#define RUN(start, resume, ...)                                         \
+	({                                                              \
+		struct shim_call call;                                  \
+		cancellation_point();                                   \
+		finish(&call, start(&call, __VA_ARGS__), resume);       \
 	})
+#define SEND(...) RUN(shim_send, shim_transfer_resume, __VA_ARGS__)
+#define RECEIVE(...) RUN(shim_receive, shim_transfer_resume, __VA_ARGS__)
+#define ACCEPT(...) RUN(shim_accept, shim_accept_resume, __VA_ARGS__)
+#define CONNECT(...) RUN(shim_connect, shim_connect_resume, __VA_ARGS__)
 
 /* A vfork child sees its parent's table of descriptors, which is not about its own. */
 static inline bool table_is_ours(void)
@@ -119,41 +112,42 @@ static inline int socket_call(bool refused)
 
 ssize_t read(int fd, void *data, size_t length)
 {
-	FILE_CALL(RUN(shim_receive, fd, data, length, 0, 0), next_read()(fd, data, length));
+	FILE_CALL(RECEIVE(fd, data, length, 0, 0), next_read()(fd, data, length));
 }
 
 ssize_t readv(int fd, const struct iovec *parts, int count)
 {
-	FILE_CALL(RUN(shim_receive, fd, (void *)parts, count, 0, SHIM_VECTOR),
+	FILE_CALL(RECEIVE(fd, (void *)parts, count, 0, SHIM_VECTOR),
 		  next_readv()(fd, parts, count));
 }
 
 ssize_t write(int fd, const void *data, size_t length)
 {
-	FILE_CALL(RUN(shim_send, fd, data, length, 0, 0), next_write()(fd, data, length));
+	FILE_CALL(SEND(fd, data, length, 0, 0), next_write()(fd, data, length));
 }
 
 ssize_t writev(int fd, const struct iovec *parts, int count)
 {
-	FILE_CALL(RUN(shim_send, fd, parts, count, 0, SHIM_VECTOR), next_writev()(fd, parts, count));
+	FILE_CALL(SEND(fd, parts, count, 0, SHIM_VECTOR), next_writev()(fd, parts, count));
 }
 
 ssize_t recv(int fd, void *data, size_t length, int flags)
 {
-	SOCKET_CALL(RUN(shim_receive, fd, data, length, flags, socket_call(refused)),
+	SOCKET_CALL(RECEIVE(fd, data, length, flags, socket_call(refused)),
 		    next_recv()(fd, data, length, flags));
 }
 
 ssize_t send(int fd, const void *data, size_t length, int flags)
 {
-	SOCKET_CALL(RUN(shim_send, fd, data, length, flags, socket_call(refused)),
+	SOCKET_CALL(SEND(fd, data, length, flags, socket_call(refused)),
 		    next_send()(fd, data, length, flags));
 }
+ALIAS(__send, send);
 
 static long receive_from(int fd, void *data, size_t length, int flags, struct sockaddr *peer,
 			 socklen_t *peer_length, bool refused)
 {
-	long result = RUN(shim_receive, fd, data, length, flags, socket_call(refused));
+	long result = RECEIVE(fd, data, length, flags, socket_call(refused));
 
 	if (result >= 0 && peer) {
 		if (!shim_plausible(peer_length, sizeof(*peer_length)))
@@ -175,12 +169,12 @@ static long send_to(int fd, const void *data, size_t length, int flags, const st
 		    socklen_t peer_length, int how)
 {
 	if (flags & MSG_FASTOPEN) {
-		long result = RUN(shim_connect, fd, peer, peer_length, how & SHIM_REFUSED);
+		long result = CONNECT(fd, peer, peer_length, how & SHIM_REFUSED);
 
 		if (result < 0)
 			return result;
 	}
-	return RUN(shim_send, fd, data, length, flags & ~MSG_FASTOPEN, how);
+	return SEND(fd, data, length, flags & ~MSG_FASTOPEN, how);
 }
 
 ssize_t sendto(int fd, const void *data, size_t length, int flags, const struct sockaddr *peer,
@@ -206,8 +200,8 @@ static long receive_message(int fd, struct msghdr *message, int flags, bool refu
 
 	if (result < 0)
 		return result;
-	result = RUN(shim_receive, fd, message->msg_iov, message->msg_iovlen, flags,
-		     socket_call(refused) | SHIM_VECTOR);
+	result = RECEIVE(fd, message->msg_iov, message->msg_iovlen, flags,
+			 socket_call(refused) | SHIM_VECTOR);
 	if (result >= 0) {
 		if (message->msg_name)
 			message->msg_namelen = 0;
@@ -232,7 +226,7 @@ static ssize_t forward_recvmsg(int fd, struct msghdr *message, int flags)
 	ssize_t result = next_recvmsg()(fd, message, flags);
 
 	if (result >= 0 && message->msg_controllen)
-		shim_rights_received(message);
+		shim_message_received(message);
 	return result;
 }
 
@@ -241,7 +235,7 @@ static ssize_t forward_sendmsg(int fd, const struct msghdr *message, int flags)
 	ssize_t result = next_sendmsg()(fd, message, flags);
 
 	if (result >= 0 && message->msg_controllen)
-		shim_rights_sent(message);
+		shim_message_sent(message);
 	return result;
 }
 
@@ -332,10 +326,19 @@ static long send_messages(int fd, struct mmsghdr *messages, unsigned int count, 
 	return done;
 }
 
+static int forward_recvmmsg(int fd, struct mmsghdr *messages, unsigned int count, int flags,
+			    struct timespec *limit)
+{
+	int result = next_recvmmsg()(fd, messages, count, flags, limit);
+
+	messages_received(messages, result);
+	return result;
+}
+
 int recvmmsg(int fd, struct mmsghdr *messages, unsigned int count, int flags, struct timespec *limit)
 {
 	SOCKET_CALL(receive_messages(fd, messages, count, flags, limit, refused),
-		    next_recvmmsg()(fd, messages, count, flags, limit));
+		    forward_recvmmsg(fd, messages, count, flags, limit));
 }
 
 int sendmmsg(int fd, struct mmsghdr *messages, unsigned int count, int flags)
@@ -369,33 +372,26 @@ ssize_t __recvfrom_chk(int fd, void *data, size_t length, size_t size, int flags
 	return recvfrom(fd, data, length, flags, peer, peer_length);
 }
 
+/* Passes on the result of an accept on a plain socket. */
+static int accepted(int fd)
+{
+	shim_opened(fd);
+	return fd;
+}
+
 int accept(int fd, struct sockaddr *peer, socklen_t *length)
 {
-	SOCKET_CALL(RUN(shim_accept, fd, peer, length, 0, refused), next_accept()(fd, peer, length));
+	SOCKET_CALL(ACCEPT(fd, peer, length, 0, refused), accepted(next_accept()(fd, peer, length)));
 }
 
 int accept4(int fd, struct sockaddr *peer, socklen_t *length, int flags)
 {
-	SOCKET_CALL(RUN(shim_accept, fd, peer, length, flags, refused),
-		    next_accept4()(fd, peer, length, flags));
+	SOCKET_CALL(ACCEPT(fd, peer, length, flags, refused),
+		    accepted(next_accept4()(fd, peer, length, flags)));
 }
 
 int connect(int fd, const struct sockaddr *peer, socklen_t length)
 {
-	SOCKET_CALL(RUN(shim_connect, fd, peer, length, refused), next_connect()(fd, peer, length));
+	SOCKET_CALL(CONNECT(fd, peer, length, refused), next_connect()(fd, peer, length));
 }
-
-int close(int fd)
-{
-	return shim_may_close(fd) ? next_close()(fd) : deliver(-EBADF);
-}
-
-/* The C library closes a stream's descriptor without calling close. */
-int fclose(FILE *stream)
-{
-	int saved = errno, fd = fileno_unlocked(stream);
-
-	errno = saved;
-	shim_may_close(fd);
-	return next_fclose()(stream);
-}
+ALIAS(__connect, connect);

@@ -3,23 +3,24 @@
 //! accept and connect.
 
 use std::ffi::c_int;
-use std::os::fd::RawFd;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
 
 use libc::{sockaddr, socklen_t};
 use rdmafd::status::State;
 use rdmafd::{sys, Errno};
 use rdmafd_settings::Transport;
 
-use crate::call::{Answer, Call, Operation, Request};
+use crate::call::{Answer, Call, Returned};
 use crate::dispatch::claims;
-use crate::raw::{address_in, Fd, Output};
+use crate::raw::{address_in, Fd, Output, ProgramFd};
 use crate::report::{self, Action};
 use crate::settings::settings;
 use crate::table::{self, Role};
 use crate::{process, socket, Result};
 
-pub struct Accept {
-    listener: RawFd,
+struct Accept {
+    listener: ProgramFd,
     argument: sys::rdmafd_accept,
     peer: *mut sockaddr,
     length: *mut socklen_t,
@@ -27,8 +28,8 @@ pub struct Accept {
 
 #[no_mangle]
 unsafe extern "C" fn shim_accept(
-    call: &mut Call,
-    listener: RawFd,
+    call: &mut Call<MaybeUninit<Accept>>,
+    listener: ProgramFd,
     peer: *mut sockaddr,
     length: *mut socklen_t,
     flags: c_int,
@@ -43,54 +44,52 @@ unsafe extern "C" fn shim_accept(
         flags: socket::endpoint_flags(flags),
         ..Default::default()
     };
-    call.begin(Operation::Accept(Accept {
+    let (request, state) = call.parts();
+    let accept = state.write(Accept {
         listener,
         argument,
         peer,
         length,
-    }))
+    });
+    let argument = (&raw mut accept.argument).cast();
+    // SAFETY: The ioctl takes this structure, which stays in the call.
+    unsafe { request.ioctl(listener, sys::RDMAFD_IOC_ACCEPT, argument) }
 }
 
-impl Accept {
-    pub fn ask(&mut self, request: &mut Request) -> Answer {
-        request.ioctl(
-            self.listener,
-            sys::RDMAFD_IOC_ACCEPT,
-            (&raw mut self.argument).cast(),
-        )
-    }
-
-    pub fn finish(&self, result: Result<usize>) -> Answer {
-        match result {
-            Ok(fd) => self.hand_over(fd as RawFd).map(|()| fd).into(),
-            Err(_) => Answer::confirmed(self.listener, result),
+#[no_mangle]
+unsafe extern "C" fn shim_accept_resume(
+    call: &mut Call<MaybeUninit<Accept>>,
+    returned: Returned,
+) -> Answer {
+    // SAFETY: `shim_accept` filled the state before it asked for the ioctl.
+    let accept = unsafe { call.parts().1.assume_init_ref() };
+    let connection = match Result::from(returned) {
+        // SAFETY: The ioctl returns a new descriptor.
+        Ok(fd) => unsafe { Fd::from_raw_fd(fd as RawFd) },
+        failure => return Answer::confirmed(accept.listener, failure),
+    };
+    let peer = accept.argument.peer.get();
+    if let Some(peer) = peer.filter(|_| !accept.peer.is_null()) {
+        // SAFETY: These are the arguments of the accept that is still under way.
+        match unsafe { Output::new(accept.peer.cast(), accept.length) } {
+            Ok(output) => output.put_address(peer),
+            // As in the kernel, a bad buffer for the address costs the connection.
+            Err(errno) => return Err(errno).into(),
         }
     }
-
-    /// As in the kernel, a bad buffer for the address costs the connection.
-    fn hand_over(&self, fd: RawFd) -> Result<()> {
-        let peer = self.argument.peer.get();
-        if let Some(peer) = peer.filter(|_| !self.peer.is_null()) {
-            // SAFETY: These are the arguments of the accept that is still under way.
-            let output = unsafe { Output::new(self.peer.cast(), self.length) };
-            output.inspect_err(|_| drop(Fd::new(fd)))?.put_address(peer);
-        }
-        let over_rdma = self.argument.transport == sys::RDMAFD_TRANSPORT_RDMA;
-        table::replace(
-            fd,
-            if over_rdma {
-                Role::Endpoint
-            } else {
-                Role::Other
-            },
-        );
-        report::accepted(self.listener, over_rdma.then_some(fd), peer);
-        Ok(())
-    }
+    let over_rdma = accept.argument.transport == sys::RDMAFD_TRANSPORT_RDMA;
+    let role = match over_rdma {
+        true => Role::Endpoint,
+        false => Role::Other,
+    };
+    table::replace(connection.as_raw_fd(), role);
+    let endpoint = over_rdma.then(|| connection.endpoint());
+    report::accepted(accept.listener.endpoint(), endpoint, peer);
+    Ok(connection.into_raw_fd() as usize).into()
 }
 
-pub struct Connect {
-    fd: RawFd,
+struct Connect {
+    fd: ProgramFd,
     peer: sys::rdmafd_address,
     transport: Transport,
     /// Whether this call starts an attempt whose outcome the user is to be told.
@@ -99,16 +98,16 @@ pub struct Connect {
 
 #[no_mangle]
 unsafe extern "C" fn shim_connect(
-    call: &mut Call,
-    fd: RawFd,
+    call: &mut Call<MaybeUninit<Connect>>,
+    fd: ProgramFd,
     peer: *const sockaddr,
     length: socklen_t,
     refused: bool,
 ) -> Answer {
     // SAFETY: By this function's contract.
     let read_peer = || unsafe { address_in(peer, length) };
-    if table::has_role(fd, Role::Orphan) && !refused && report::is_wanted() {
-        let check = |peer| report::orphan(Action::Connect, peer).err();
+    if table::role(fd.raw()).is_unadopted() && !refused && report::is_wanted() {
+        let check = |peer| report::unadopted(Action::Connect, peer).err();
         let refusal = read_peer().ok().flatten().and_then(check);
         return refusal.map_or(Answer::PASS, |errno| Err(errno).into());
     }
@@ -117,13 +116,14 @@ unsafe extern "C" fn shim_connect(
     }
     let peer = match read_peer() {
         Ok(Some(peer)) => peer,
-        Ok(None) => return Answer::confirmed(fd, socket::disconnect(fd).map(|()| 0)),
+        // SAFETY: The program has asked for this descriptor's connection to end.
+        Ok(None) => return Answer::confirmed(fd, unsafe { socket::disconnect(fd) }.map(|()| 0)),
         Err(errno) => return Answer::confirmed(fd, Err(errno)),
     };
 
     // Programs call connect again to learn how an attempt ended, and the rules are past by then.
     // An endpoint without a socket has no transport to choose.
-    let endpoint = table::endpoint(fd);
+    let endpoint = fd.endpoint();
     let is_fresh = || {
         endpoint.raw_status().is_ok_and(|status| {
             let state = State::from_raw(status.state);
@@ -139,39 +139,38 @@ unsafe extern "C" fn shim_connect(
             return Answer::confirmed(fd, Err(errno));
         }
     }
-    let (peer, reports) = (peer.into(), starts && report::is_wanted());
-    call.begin(Operation::Connect(Connect {
+    let (request, state) = call.parts();
+    let connect = state.write(Connect {
         fd,
-        peer,
+        peer: peer.into(),
         transport,
-        reports,
-    }))
+        reports: starts && report::is_wanted(),
+    });
+    // SAFETY: The ioctl takes this structure, which stays in the call.
+    unsafe { request.ioctl(fd, sys::RDMAFD_IOC_CONNECT, (&raw mut connect.peer).cast()) }
 }
 
-impl Connect {
-    pub fn ask(&mut self, request: &mut Request) -> Answer {
-        request.ioctl(
-            self.fd,
-            sys::RDMAFD_IOC_CONNECT,
-            (&raw mut self.peer).cast(),
-        )
-    }
-
-    pub fn finish(&self, result: Result<usize>) -> Answer {
-        match result {
-            _ if !self.reports => {}
-            Err(Errno(libc::EINPROGRESS | libc::EINTR)) => table::set(self.fd, Role::Unreported),
-            _ => {
-                let (endpoint, peer) = (table::endpoint(self.fd), self.peer.get());
-                report::outcome(
-                    endpoint,
-                    Action::Connect,
-                    peer,
-                    self.transport,
-                    result.err(),
-                );
-            }
+#[no_mangle]
+unsafe extern "C" fn shim_connect_resume(
+    call: &mut Call<MaybeUninit<Connect>>,
+    returned: Returned,
+) -> Answer {
+    // SAFETY: `shim_connect` filled the state before it asked for the ioctl.
+    let connect = unsafe { call.parts().1.assume_init_ref() };
+    let (fd, result) = (connect.fd, Result::from(returned));
+    match result {
+        _ if !connect.reports => {}
+        Err(Errno(libc::EINPROGRESS | libc::EINTR)) => table::set(fd.raw(), Role::Unreported),
+        _ => {
+            let (peer, transport) = (connect.peer.get(), connect.transport);
+            report::outcome(
+                fd.endpoint(),
+                Action::Connect,
+                peer,
+                transport,
+                result.err(),
+            );
         }
-        Answer::confirmed(self.fd, result)
     }
+    Answer::confirmed(fd, result)
 }

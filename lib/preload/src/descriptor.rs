@@ -1,117 +1,97 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The calls that close, copy and pass descriptors.
+//! What the shim does when the program closes, opens, copies or passes a descriptor.
+//!
+//! The entry points are in `closing.c`, `opening.c` and `syscall.c`. `table.rs` says why they exist.
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::{c_char, c_int, c_uint, CStr};
 use std::os::fd::RawFd;
 
 use libc::msghdr;
 use rdmafd::status::Cause;
 
-use crate::raw::{self, deliver, syscall};
-use crate::table::{self, Role};
-use crate::{device, report, Result};
+use crate::raw::ProgramFd;
+use crate::settings::settings;
+use crate::stderr::say;
+use crate::table::{self, Hold, Role};
+use crate::{process, report};
 
-/// Forgets a number before it is closed; afterwards it could be another thread's.
-fn forget(fd: RawFd) {
+/// From <linux/socket.h>.
+const SCM_PIDFD: c_int = 4;
+
+/// Precedes a call that closes the numbers from `first` to `last`.
+///
+/// They are forgotten now, because afterwards they could be another thread's.
+#[no_mangle]
+unsafe extern "C" fn shim_closing(first: c_uint, last: c_uint) -> Hold {
+    let hold = Hold::new(first..=last);
+    for fd in hold.numbers() {
+        // SAFETY: The program has named this number in the call that is being served.
+        report::pending_connect(unsafe { ProgramFd::new(fd) });
+        table::replace(fd, Role::Unknown);
+    }
+    hold
+}
+
+/// Precedes a call that puts another file at `fd`, unless it fails.
+#[no_mangle]
+extern "C" fn shim_replacing(fd: ProgramFd) -> Hold {
     report::pending_connect(fd);
+    Hold::new(fd.raw() as c_uint..=fd.raw() as c_uint)
+}
+
+/// Follows either of those calls.
+#[no_mangle]
+extern "C" fn shim_closed(hold: Hold) {
+    hold.release();
+}
+
+/// Follows a call that has returned `fd` as a new descriptor, or has failed with -1.
+#[no_mangle]
+extern "C" fn shim_opened(fd: RawFd) {
     table::replace(fd, Role::Unknown);
 }
 
 #[no_mangle]
-extern "C" fn shim_may_close(fd: RawFd) -> bool {
-    forget(fd);
-    !device::guards(fd)
-}
-
-unsafe fn close_numbers(first: c_uint, last: c_uint, flags: c_int) -> Result<c_int> {
-    // SAFETY: The program has asked for these numbers to be closed.
-    let close = |first, last| unsafe { syscall!(SYS_close_range, first, last, flags) };
-    table::within(first..=last).for_each(forget);
-    let inside = |fd: &RawFd| (first..=last).contains(&(*fd as c_uint)) && device::guards(*fd);
-    let Some(spared) = device::guarded().filter(inside).map(|fd| fd as c_uint) else {
-        return close(first, last);
-    };
-    if first < spared {
-        close(first, spared - 1)?;
-    }
-    if spared < last {
-        close(spared + 1, last)?;
-    }
-    Ok(0)
-}
-
-#[no_mangle]
-unsafe extern "C" fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int {
-    // SAFETY: By this function's contract.
-    deliver(unsafe {
-        if flags as c_uint == libc::CLOSE_RANGE_CLOEXEC {
-            syscall!(SYS_close_range, first, last, flags)
-        } else {
-            close_numbers(first, last, flags)
-        }
-    })
-}
-
-#[no_mangle]
-unsafe extern "C" fn closefrom(first: c_int) {
-    let first = first.max(0);
-    // SAFETY: By this function's contract.
-    if unsafe { close_numbers(first as c_uint, c_uint::MAX, 0) }.is_err() {
-        // The kernel is older than close_range(2), or a container forbids it.
-        let numbers = first..raw::descriptor_limit().unwrap_or(0);
-        numbers
-            .filter(|fd| !device::guards(*fd))
-            .for_each(|fd| drop(raw::Fd::new(fd)));
-    }
-}
-
-#[export_name = "shim_duplicated"]
-extern "C" fn duplicated(fd: RawFd, copy: RawFd) {
+extern "C" fn shim_duplicated(fd: ProgramFd, copy: RawFd) {
     table::migrate(fd, Cause::Dup);
-    let role = match table::role(fd) {
+    let role = match table::role(fd.raw()) {
         Role::Unreported => Role::Endpoint,
         role => role,
     };
     table::replace(copy, role);
 }
 
+/// Keeps the process on the kernel path from now on, since `facility` can change what a number
+/// means without the shim's knowledge.
 #[no_mangle]
-extern "C" fn dup(fd: RawFd) -> c_int {
-    // SAFETY: This touches no memory and closes nothing.
-    deliver(unsafe { syscall!(SYS_dup, fd) }.inspect(|copy| duplicated(fd, *copy)))
-}
-
-#[no_mangle]
-unsafe extern "C" fn dup3(fd: RawFd, copy: RawFd, flags: c_int) -> c_int {
-    device::make_way(copy);
-    // SAFETY: The program has asked for `copy` to be replaced.
-    deliver(unsafe { syscall!(SYS_dup3, fd, copy, flags) }.inspect(|_| duplicated(fd, copy)))
-}
-
-#[no_mangle]
-unsafe extern "C" fn dup2(fd: RawFd, copy: RawFd) -> c_int {
-    if fd == copy {
-        return deliver(raw::control(fd, libc::F_GETFD, 0).map(|_| fd));
+unsafe extern "C" fn shim_distrust_numbers(facility: *const c_char) {
+    if process::stop_leasing() && settings().verbose {
+        // SAFETY: The callers pass string literals.
+        let facility = unsafe { CStr::from_ptr(facility) }.to_str();
+        say(format_args!(
+            "this process may use {}, so its RDMA connections stay on the kernel path",
+            facility.unwrap_or_default()
+        ));
     }
-    // SAFETY: By this function's contract.
-    unsafe { dup3(fd, copy, 0) }
 }
 
-/// Visits the descriptors in a message's `SCM_RIGHTS`.
+/// Visits the descriptors in a message's control data.
 ///
 /// # Safety
 ///
 /// The kernel must have just accepted the message, or filled it.
-unsafe fn each_right(message: &msghdr, visit: impl Fn(RawFd)) {
+unsafe fn each_descriptor(message: &msghdr, visit: impl Fn(ProgramFd)) {
     // SAFETY: By this function's contract, the control data is well formed.
     unsafe {
         let mut next = libc::CMSG_FIRSTHDR(message);
         while !next.is_null() {
             let header = next.read_unaligned();
-            if (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+            if header.cmsg_level == libc::SOL_SOCKET
+                && matches!(header.cmsg_type, libc::SCM_RIGHTS | SCM_PIDFD)
+            {
                 let bytes = header.cmsg_len.saturating_sub(libc::CMSG_LEN(0) as usize);
-                let fds = libc::CMSG_DATA(next).cast::<RawFd>();
+                let fds = libc::CMSG_DATA(next).cast::<ProgramFd>();
                 (0..bytes / size_of::<RawFd>()).for_each(|i| visit(fds.add(i).read_unaligned()));
             }
             next = libc::CMSG_NXTHDR(message, next);
@@ -120,13 +100,13 @@ unsafe fn each_right(message: &msghdr, visit: impl Fn(RawFd)) {
 }
 
 #[no_mangle]
-unsafe extern "C" fn shim_rights_sent(message: &msghdr) {
+unsafe extern "C" fn shim_message_sent(message: &msghdr) {
     // SAFETY: The caller's sendmsg has just succeeded.
-    unsafe { each_right(message, |fd| table::migrate(fd, Cause::Pass)) }
+    unsafe { each_descriptor(message, |fd| table::migrate(fd, Cause::Pass)) }
 }
 
 #[no_mangle]
-unsafe extern "C" fn shim_rights_received(message: &msghdr) {
+unsafe extern "C" fn shim_message_received(message: &msghdr) {
     // SAFETY: The caller's recvmsg has just succeeded.
-    unsafe { each_right(message, |fd| table::replace(fd, Role::Unknown)) }
+    unsafe { each_descriptor(message, |fd| shim_opened(fd.raw())) }
 }

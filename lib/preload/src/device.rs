@@ -5,9 +5,9 @@
 //! It is opened for the first socket and kept at a high number, out of the program's way. The
 //! program may close it, and it is then opened again, unless a chroot has made that impossible.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_uint};
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 
@@ -18,81 +18,78 @@ use crate::{process, Result};
 
 const NONE: RawFd = -1;
 static KEPT: AtomicI32 = AtomicI32::new(NONE);
+/// Set by chroot, after which the device may be out of reach.
 static IRREPLACEABLE: AtomicBool = AtomicBool::new(false);
 
-fn with<T>(fd: RawFd, action: impl FnOnce(&Device) -> T) -> T {
-    // SAFETY: The `Device` is never dropped, and another file would only refuse its ioctls.
-    let fd = unsafe { OwnedFd::from_raw_fd(fd) };
+/// Runs `action` on the kept descriptor.
+fn with_kept<T>(action: impl FnOnce(&Device) -> Result<T>) -> Result<T> {
+    let fd = match KEPT.load(Relaxed) {
+        NONE => return Err(Errno(libc::EBADF)),
+        // SAFETY: The shim opened this number, and the `Device` is never dropped. If the program
+        // has closed it since, another file there would only refuse the ioctls.
+        fd => unsafe { OwnedFd::from_raw_fd(fd) },
+    };
     action(&ManuallyDrop::new(fd.into()))
 }
 
-/// The kept descriptor, if it is still the device.
-fn kept() -> Option<RawFd> {
-    let fd = KEPT.load(Relaxed);
-    (fd != NONE && with(fd, Device::info).is_ok()).then_some(fd)
+/// Whether the kept descriptor is still the device.
+fn is_kept() -> bool {
+    with_kept(Device::info).is_ok()
 }
 
 /// Copies `device` to one of the last numbers that select(2) could use.
-fn copy_high(device: RawFd) -> Result<RawFd> {
+fn copy_high(device: &Device) -> Result<Fd> {
     let limit = raw::descriptor_limit()?.min(libc::FD_SETSIZE as RawFd);
-    raw::control(device, libc::F_DUPFD_CLOEXEC, limit - limit / 64 - 1)
+    raw::duplicate(device.as_fd(), limit - limit / 64 - 1)
 }
 
-fn open() -> Result<Fd> {
+/// Opens the device anew, keeps a copy of it, and runs `action` on it.
+fn with_new<T>(action: impl FnOnce(&Device) -> Result<T>) -> Result<T> {
     let stale = KEPT.load(Relaxed);
-    let device = Fd::new(OwnedFd::from(Device::open_raw()?));
-    if !process::in_vfork_child() {
-        if let Ok(copy) = copy_high(device.as_raw_fd()) {
-            // If the copy has the stale number, another thread may be using it already.
-            if KEPT
-                .compare_exchange(stale, copy, Relaxed, Relaxed)
-                .is_err()
-                && copy != stale
-            {
-                drop(Fd::new(copy));
-            }
+    let device = Device::open_raw()?;
+    if let Some(Ok(copy)) = (!process::in_vfork_child()).then(|| copy_high(&device)) {
+        // If the copy has the stale number, another thread may be using it already.
+        let fd = copy.as_raw_fd();
+        if KEPT.compare_exchange(stale, fd, Relaxed, Relaxed).is_ok() || fd == stale {
+            let _ = copy.into_raw_fd();
         }
     }
-    Ok(device)
+    let result = action(&device);
+    drop(Fd::new(device.into()));
+    result
 }
 
 /// Makes an endpoint that adopts `socket`; `flags` are those of [`Device::adopt`].
-pub fn adopt(family: Family, flags: u32, socket: RawFd) -> Result<Fd> {
-    let create = |device: &Device| {
-        device
-            .adopt(family, flags, raw::borrow(&socket))
-            .map(Fd::new)
-    };
-    let result = match KEPT.load(Relaxed) {
-        NONE => Err(Errno(libc::EBADF)),
-        fd => with(fd, create),
-    };
-    match result {
-        Err(_) if kept().is_none() => with(open()?.as_raw_fd(), create),
+pub fn adopt(family: Family, flags: u32, socket: BorrowedFd<'_>) -> Result<Fd> {
+    let create = |device: &Device| device.adopt(family, flags, socket).map(Fd::new);
+    match with_kept(create) {
+        Err(_) if !is_kept() => with_new(create),
         result => result,
     }
 }
 
-/// The number that the program must not close, if there is one.
-pub fn guarded() -> Option<RawFd> {
-    IRREPLACEABLE.load(Relaxed).then(|| KEPT.load(Relaxed))
-}
-
-/// Whether `fd` is that number, and still the device.
-pub fn guards(fd: RawFd) -> bool {
-    guarded() == Some(fd) && process::may_use_table() && kept().is_some()
+/// The number from `first` to `last` that the program must not close, or -1 if there is none.
+#[export_name = "shim_guarded_within"]
+extern "C" fn guarded_within(first: c_uint, last: c_uint) -> RawFd {
+    let fd = KEPT.load(Relaxed);
+    let at_risk = IRREPLACEABLE.load(Relaxed) && (first..=last).contains(&(fd as c_uint));
+    match at_risk && process::may_use_table() && is_kept() {
+        true => fd,
+        false => NONE,
+    }
 }
 
 /// Moves the device away from a number that the program is about to replace.
-pub fn make_way(fd: RawFd) {
-    if guards(fd) {
-        KEPT.store(copy_high(fd).unwrap_or(NONE), Relaxed);
+#[no_mangle]
+extern "C" fn shim_make_way(fd: RawFd) {
+    if guarded_within(fd as c_uint, fd as c_uint) != NONE {
+        KEPT.store(with_kept(copy_high).map_or(NONE, Fd::into_raw_fd), Relaxed);
     }
 }
 
 #[no_mangle]
 unsafe extern "C" fn chroot(path: *const c_char) -> c_int {
-    if process::may_use_table() && (kept().is_some() || open().is_ok()) {
+    if process::may_use_table() && (is_kept() || with_new(|_| Ok(())).is_ok()) {
         IRREPLACEABLE.store(true, Relaxed);
     }
     // SAFETY: The kernel checks the pointer.

@@ -7,23 +7,25 @@ use std::os::fd::RawFd;
 
 use rdmafd::{Endpoint, Errno};
 
-use crate::raw::deliver;
-use crate::table::{endpoint, is_endpoint, probe, role, Role};
+use crate::raw::{deliver, ProgramFd};
+use crate::table::{probe, role, Role};
 use crate::{process, report, Result};
 
 /// Whether to treat `fd` as an endpoint. `refused` says that a socket call on it gave `ENOTSOCK`.
+///
+/// In a sandbox the program's own call always goes first, so a plain socket never gets another.
 #[export_name = "shim_claims"]
-pub extern "C" fn claims(fd: RawFd, refused: bool) -> bool {
+pub extern "C" fn claims(fd: ProgramFd, refused: bool) -> bool {
     report::pending_connect(fd);
-    match (refused, process::is_sandboxed()) {
-        (false, _) => is_endpoint(fd),
-        (true, false) => probe(fd),
-        (true, true) => role(fd) != Role::Other,
+    match (process::is_sandboxed(), refused) {
+        (false, false) => role(fd.raw()).is_endpoint(),
+        (false, true) => probe(fd),
+        (true, _) => refused && role(fd.raw()) != Role::Other,
     }
 }
 
 /// Returns `None` if `result` comes from a descriptor that is no endpoint after all.
-pub fn confirm<T>(fd: RawFd, result: Result<T>) -> Option<Result<T>> {
+pub fn confirm<T>(fd: ProgramFd, result: Result<T>) -> Option<Result<T>> {
     match result {
         Ok(_) | Err(Errno(libc::EAGAIN | libc::EINTR | libc::EINPROGRESS)) => Some(result),
         // Not every driver answers a foreign ioctl with ENOTTY.
@@ -37,9 +39,11 @@ pub fn dispatch(
     ours: impl Fn(Endpoint<'_>) -> Result<()>,
     theirs: impl FnOnce() -> Result<c_int>,
 ) -> c_int {
+    // SAFETY: The program has named this number in the call that is being served.
+    let fd = unsafe { ProgramFd::new(fd) };
     let attempt = |refused| {
         let claimed = !process::is_sandboxed() && claims(fd, refused);
-        claimed.then(|| confirm(fd, ours(endpoint(fd)).map(|()| 0)))?
+        claimed.then(|| confirm(fd, ours(fd.endpoint()).map(|()| 0)))?
     };
     deliver(attempt(false).unwrap_or_else(|| match theirs() {
         refusal @ Err(Errno(libc::ENOTSOCK)) => attempt(true).unwrap_or(refusal),

@@ -3,8 +3,8 @@
 //! The core of `librdmafd-preload.so`, which `docs/run.md` describes.
 //!
 //! `socket` returns an endpoint that has adopted a real TCP socket, and the socket calls become its
-//! ioctls. The kernel holds all of a connection's state and all of its readiness. What the shim
-//! keeps is only a hint, so a descriptor can be closed or replaced without its knowledge.
+//! ioctls. The kernel holds all of a connection's state and all of its readiness. The shim
+//! keeps only what it believes each descriptor number to be, and the leases; see `table.rs`.
 //!
 //! After start-up, everything here keeps to these rules, as the calls that it replaces do:
 //!
@@ -13,7 +13,7 @@
 //! - It never blocks, and calls no cancellation point. See `blocking.c`.
 //!
 //! Functions named as in the C library have the safety contracts of their manual pages, and those
-//! named `shim_*` have that of the C entry point that calls them.
+//! named `shim_*` have that of the C entry point that calls them. `shim.h` declares the latter.
 
 mod call;
 mod connection;

@@ -1,17 +1,14 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-/* The variadic entry points, vfork, and those that start a program. */
+/* The calls that sandbox a process, make a new one, or start a program. */
 #include "shim.h"
 
-#include <fcntl.h>
-#include <linux/seccomp.h>
+#include <sched.h>
 #include <spawn.h>
-#include <stdarg.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 
-FORWARD(fcntl64)
 FORWARD(prctl)
-FORWARD(syscall)
+FORWARD(unshare)
+FORWARD(clone)
 FORWARD(vfork)
 FORWARD(execve)
 FORWARD(execveat)
@@ -20,65 +17,66 @@ FORWARD(fexecve)
 FORWARD(posix_spawn)
 FORWARD(posix_spawnp)
 
-/* Like the C library, these take as many arguments as any caller could have passed. */
-#define ARGUMENTS(array, count, last)                   \
-	long array[count];                              \
-	va_list list;                                   \
-	va_start(list, last);                           \
-	for (int i = 0; i < (count); i++)               \
-		array[i] = va_arg(list, long);          \
-	va_end(list)
-
-int fcntl64(int fd, int command, ...)
-{
-	ARGUMENTS(argument, 1, command);
-	int result = next_fcntl64()(fd, command, argument[0]);
-
-	if (result >= 0 && (command == F_DUPFD || command == F_DUPFD_CLOEXEC))
-		shim_duplicated(fd, result);
-	return result;
-}
-
-_Static_assert(sizeof(off_t) == sizeof(off64_t), "the shim is for 64-bit programs");
-int fcntl(int fd, int command, ...) __attribute__((alias("fcntl64")));
-
-/* A filter is counted before it exists, since it may bind other threads at once. */
-#define COUNTING_FILTER(installs, call)                 \
-	if (!(installs))                                \
-		return call;                            \
-	shim_count_filter(1);                           \
-	long result = call;                             \
-	if (result < 0)                                 \
-		shim_count_filter(-1);                  \
-	return result
-
 int prctl(int option, ...)
 {
 	ARGUMENTS(a, 4, option);
 	COUNTING_FILTER(option == PR_SET_SECCOMP, next_prctl()(option, a[0], a[1], a[2], a[3]));
 }
 
-static bool installs_filter(long number, int operation)
+/* liburing makes its system calls without the C library, so its presence has to be enough. */
+extern int io_uring_queue_init(unsigned int entries, void *ring, unsigned int flags) __attribute__((weak));
+
+__attribute__((constructor)) static void look_for_liburing(void)
 {
-	if (number == SYS_seccomp)
-		return operation == SECCOMP_SET_MODE_STRICT || operation == SECCOMP_SET_MODE_FILTER;
-	return number == SYS_prctl && operation == PR_SET_SECCOMP;
+	if (io_uring_queue_init)
+		shim_distrust_numbers("io_uring");
 }
 
-long syscall(long number, ...)
+/* Threads share the shim's table, so they must also share their descriptors. */
+void shim_unsharing(int flags)
 {
-	ARGUMENTS(a, 6, number);
-	COUNTING_FILTER(installs_filter(number, a[0]),
-			next_syscall()(number, a[0], a[1], a[2], a[3], a[4], a[5]));
+	if (flags & CLONE_FILES && !__libc_single_threaded)
+		shim_distrust_numbers("several descriptor tables");
+}
+
+int unshare(int flags)
+{
+	shim_unsharing(flags);
+	return next_unshare()(flags);
 }
 
 __thread pid_t shim_vforker __attribute__((tls_model("initial-exec")));
 
 bool shim_in_vfork_child(void)
 {
-	if (shim_vforker && shim_vforker == getpid())
+	if (!shim_vforker || shim_is_sandboxed())
+		return false;
+	if (shim_vforker == getpid())
 		shim_vforker = 0;
 	return shim_vforker;
+}
+
+static void note_vfork(void)
+{
+	if (!shim_vforker && !shim_is_sandboxed())
+		shim_vforker = getpid();
+}
+
+/* A child that shares memory or descriptors, but not both, sees other numbers than the table does. */
+void shim_cloning(int flags)
+{
+	if ((flags & (CLONE_VM | CLONE_FILES | CLONE_VFORK | CLONE_SETTLS)) == (CLONE_VM | CLONE_VFORK))
+		note_vfork();
+	else if (!(flags & CLONE_VM) != !(flags & CLONE_FILES))
+		shim_distrust_numbers("a clone that shares only memory or only descriptors");
+}
+
+int clone(int (*start)(void *), void *stack, int flags, void *argument, ...)
+{
+	ARGUMENTS(a, 3, argument);
+
+	shim_cloning(flags);
+	return next_clone()(start, stack, flags, argument, a[0], a[1], a[2]);
 }
 
 /*
@@ -93,8 +91,7 @@ __attribute__((optimize("O2", "optimize-sibling-calls"), no_stack_protector))
 #endif
 pid_t vfork(void)
 {
-	if (!shim_vforker)
-		shim_vforker = getpid();
+	note_vfork();
 	JUMP next_vfork()();
 }
 

@@ -1,28 +1,47 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What holds for the whole process: its sandbox, and whether it is a child of vfork.
+//! What holds for the whole process: its sandbox, whether it may take leases, and whether it is a
+//! child of vfork.
 
 use std::ffi::c_int;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-/// Seccomp filters that were installed under the shim's eyes.
-static FILTERS: AtomicI32 = AtomicI32::new(0);
+/// [`NO_LEASES`], plus [`ONE_FILTER`] for each seccomp filter that the shim has seen installed.
+///
+/// They share a word so that the fast path needs one load to rule out both.
+static RESTRICTIONS: AtomicI32 = AtomicI32::new(0);
+const NO_LEASES: i32 = 1;
+const ONE_FILTER: i32 = 2;
 
 extern "C" {
     fn shim_in_vfork_child() -> bool;
 }
 
 /// Such a child shares the shim's memory with its parent, and has descriptors of its own.
+///
+/// Finding out takes a system call, so in a sandbox the answer is always no.
 pub fn in_vfork_child() -> bool {
     // SAFETY: This has no preconditions.
     unsafe { shim_in_vfork_child() }
 }
 
-/// Whether a filter may kill the process for any system call but a plain read or write.
+/// Whether a filter may kill the process for a system call that the program did not ask for.
 #[inline]
-pub fn is_sandboxed() -> bool {
-    FILTERS.load(Relaxed) > 0
+#[export_name = "shim_is_sandboxed"]
+pub extern "C" fn is_sandboxed() -> bool {
+    RESTRICTIONS.load(Relaxed) >= ONE_FILTER
+}
+
+/// Whether the fast path may be used: there is no sandbox, and no call of [`stop_leasing`].
+#[inline]
+pub fn may_lease() -> bool {
+    RESTRICTIONS.load(Relaxed) == 0
+}
+
+/// Keeps the process on the kernel path for good. Returns whether that is a change.
+pub fn stop_leasing() -> bool {
+    !in_vfork_child() && RESTRICTIONS.fetch_or(NO_LEASES, SeqCst) & NO_LEASES == 0
 }
 
 /// Whether leases and mappings may be touched.
@@ -33,6 +52,6 @@ pub fn may_use_table() -> bool {
 #[export_name = "shim_count_filter"]
 pub extern "C" fn count_filter(change: c_int) {
     if !in_vfork_child() {
-        FILTERS.fetch_add(change, SeqCst);
+        RESTRICTIONS.fetch_add(change * ONE_FILTER, SeqCst);
     }
 }

@@ -1,38 +1,24 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! System calls that neither come back into the shim nor disturb `errno`, and callers' pointers.
+//! The shim's own system calls, the descriptors that they take, and callers' pointers.
 
-use std::ffi::{c_int, c_long, c_void};
+use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 
-use rdmafd::{sockaddr, Errno};
+use rdmafd::{sockaddr, Endpoint, Errno};
 
 use crate::Result;
 
-/// Makes a system call; each argument is cast to a machine word.
+/// Makes a system call that returns an `int`, and leaves `errno` alone.
 macro_rules! syscall {
     ($number:ident $(, $argument:expr)*) => {
-        $crate::raw::invoke(libc::$number, &[$($argument as usize),*])
+        rdmafd::raw_syscall(libc::$number, [$($argument as usize),*])
+            .map(|value| value as std::ffi::c_int)
     };
 }
 pub(crate) use syscall;
-
-/// # Safety
-///
-/// The arguments must be valid for the system call.
-pub unsafe fn invoke(number: c_long, arguments: &[usize]) -> Result<c_int> {
-    let [a, b, c, d, e] = std::array::from_fn(|i| arguments.get(i).copied().unwrap_or(0));
-    // SAFETY: The caller vouches for the arguments, and every thread has an `errno`.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        match libc::syscall(number, a, b, c, d, e) {
-            -1 => Err(Errno(errno.replace(saved))),
-            value => Ok(value as c_int),
-        }
-    }
-}
 
 /// Gives a result in the C library's way.
 pub fn deliver(result: Result<c_int>) -> c_int {
@@ -43,12 +29,85 @@ pub fn deliver(result: Result<c_int>) -> c_int {
     })
 }
 
+/// Takes the result of a function of the C library, and leaves `errno` alone.
+pub fn capture(call: impl FnOnce() -> c_int) -> Result<c_int> {
+    // SAFETY: Every thread has an `errno`.
+    let swap_errno = |value| unsafe { libc::__errno_location().replace(value) };
+    let saved = swap_errno(0);
+    match (call(), swap_errno(saved)) {
+        (-1, code) => Err(Errno(code)),
+        (value, _) => Ok(value),
+    }
+}
+
+/// A number that the program has passed to the call that is being served. It need not be open.
+///
+/// It has the layout of an `int`, so an entry point takes it straight from its caller.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct ProgramFd(RawFd);
+
+impl ProgramFd {
+    /// # Safety
+    ///
+    /// The call that is being served must concern this number, and the result must not outlive it.
+    pub unsafe fn new(fd: RawFd) -> Self {
+        Self(fd)
+    }
+
+    #[inline]
+    pub fn raw(self) -> RawFd {
+        self.0
+    }
+
+    /// The descriptor, taken for an endpoint. Any other file refuses the ioctls.
+    #[inline]
+    pub fn endpoint(self) -> Endpoint<'static> {
+        // SAFETY: The program has lent the number for the length of the call.
+        unsafe { Endpoint::from_raw(self.0) }
+    }
+
+    /// Its `SOCK_NONBLOCK` and `SOCK_CLOEXEC`.
+    pub fn socket_flags(self) -> Result<c_int> {
+        // SAFETY: The two commands below touch no memory, and change nothing.
+        let get = |command: c_int| unsafe { syscall!(SYS_fcntl, self.0, command) };
+        let nonblocking = get(libc::F_GETFL)? & libc::SOCK_NONBLOCK;
+        Ok(match get(libc::F_GETFD)? & libc::FD_CLOEXEC {
+            0 => nonblocking,
+            _ => nonblocking | libc::SOCK_CLOEXEC,
+        })
+    }
+}
+
 /// An owned descriptor. Dropping the standard library's would be a cancellation point.
 pub struct Fd(RawFd);
 
 impl Fd {
-    pub fn new(fd: impl IntoRawFd) -> Self {
+    pub fn new(fd: OwnedFd) -> Self {
         Self(fd.into_raw_fd())
+    }
+
+    pub fn endpoint(&self) -> Endpoint<'_> {
+        Endpoint::new(self.as_fd())
+    }
+}
+
+impl FromRawFd for Fd {
+    unsafe fn from_raw_fd(fd: RawFd) -> Self {
+        Self(fd)
+    }
+}
+
+impl IntoRawFd for Fd {
+    fn into_raw_fd(self) -> RawFd {
+        ManuallyDrop::new(self).0
+    }
+}
+
+impl AsFd for Fd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: The descriptor is owned, so it is open for as long as `self` is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
     }
 }
 
@@ -79,16 +138,10 @@ pub fn tcp_socket(family: u32) -> Result<Fd> {
     .map(Fd)
 }
 
-/// Borrows a descriptor that the current call has just made.
-pub fn borrow(fd: &RawFd) -> BorrowedFd<'_> {
-    // SAFETY: The program does not have the number yet, so it stays open.
-    unsafe { BorrowedFd::borrow_raw(*fd) }
-}
-
-/// An fcntl(2) whose argument is a number.
-pub fn control(fd: RawFd, command: c_int, argument: c_int) -> Result<c_int> {
-    // SAFETY: The callers' commands touch no memory and close nothing.
-    unsafe { syscall!(SYS_fcntl, fd, command, argument) }
+/// A close-on-exec copy of `fd`, at the first free number from `lowest`.
+pub fn duplicate(fd: BorrowedFd<'_>, lowest: RawFd) -> Result<Fd> {
+    // SAFETY: This touches no memory, and closes nothing.
+    unsafe { syscall!(SYS_fcntl, fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, lowest) }.map(Fd)
 }
 
 /// The soft limit on descriptor numbers.

@@ -5,7 +5,6 @@
 use std::ffi::{c_char, c_int, CStr};
 use std::fmt::{self, Display};
 use std::net::SocketAddr;
-use std::os::fd::RawFd;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +14,7 @@ use rdmafd::status::{Failure, Reason, State};
 use rdmafd::{sys, Endpoint, Errno, Family};
 use rdmafd_settings::Transport;
 
+use crate::raw::ProgramFd;
 use crate::settings::settings;
 use crate::stderr::say;
 use crate::table::{self, Role};
@@ -26,7 +26,7 @@ extern "C" {
 }
 
 /// Why the latest TCP socket could not be adopted.
-static OBSTACLE: AtomicI32 = AtomicI32::new(0);
+static ADOPTION_ERROR: AtomicI32 = AtomicI32::new(0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -134,16 +134,16 @@ fn destination(endpoint: Endpoint<'_>, family: u32) -> Option<SocketAddr> {
 }
 
 /// Reports a connect that was left in progress, if it has ended since.
-pub fn pending_connect(fd: RawFd) {
-    if !table::has_role(fd, Role::Unreported) || !process::may_use_table() {
+pub fn pending_connect(fd: ProgramFd) {
+    if table::role(fd.raw()) != Role::Unreported || !process::may_use_table() {
         return;
     }
-    let endpoint = table::endpoint(fd);
+    let endpoint = fd.endpoint();
     let Ok(status) = endpoint.raw_status() else {
         return;
     };
     if State::from_raw(status.state) != State::Connecting {
-        table::set(fd, Role::Endpoint);
+        table::set(fd.raw(), Role::Endpoint);
         let peer = status
             .peer
             .get()
@@ -155,12 +155,12 @@ pub fn pending_connect(fd: RawFd) {
 }
 
 /// Reports a client, which has an `endpoint` if it came over RDMA.
-pub fn accepted(listener: RawFd, endpoint: Option<RawFd>, peer: Option<SocketAddr>) {
+pub fn accepted(listener: Endpoint<'_>, endpoint: Option<Endpoint<'_>>, peer: Option<SocketAddr>) {
     if !settings().verbose {
         return;
     }
     let tell = |message: fmt::Arguments<'_>| tell(Action::Accept, peer, message);
-    match table::endpoint(endpoint.unwrap_or(listener)).raw_status() {
+    match endpoint.unwrap_or(listener).raw_status() {
         Ok(status) if endpoint.is_some() => tell(format_args!("RDMA on {}", DeviceName(&status))),
         Ok(status) if status.transports & sys::RDMAFD_TRANSPORT_RDMA == 0 => {
             tell(format_args!("TCP: the listener has no RDMA"));
@@ -169,13 +169,14 @@ pub fn accepted(listener: RawFd, endpoint: Option<RawFd>, peer: Option<SocketAdd
     }
 }
 
-pub fn note_orphan(Errno(code): Errno) {
-    OBSTACLE.store(code, Relaxed);
+/// Remembers why a TCP socket could not be adopted, for [`unadopted`] to report.
+pub fn note_adoption_error(Errno(code): Errno) {
+    ADOPTION_ERROR.store(code, Relaxed);
 }
 
 /// Reports a connect or a listen on a socket that has no endpoint, and refuses it if the rules do.
-pub fn orphan(action: Action, address: SocketAddr) -> Result<()> {
-    let cause = match OBSTACLE.load(Relaxed) {
+pub fn unadopted(action: Action, address: SocketAddr) -> Result<()> {
+    let cause = match ADOPTION_ERROR.load(Relaxed) {
         libc::ENOENT | libc::ENODEV | libc::ENXIO => {
             "there is no /dev/rdmafd; run `modprobe rdmafd`"
         }

@@ -2,8 +2,9 @@
 /*
  * The seam between the shim's C entry points and its Rust core.
  *
- * An entry point is in C only if Rust cannot write it: it is variadic, or
- * returns twice, or a thread may be cancelled in it.
+ * An entry point is in C if Rust cannot write it, because it is variadic, or
+ * returns twice, or a thread may be cancelled in it. Those that only watch a
+ * function of the C library are in C too.
  */
 #ifndef RDMAFD_SHIM_H
 #define RDMAFD_SHIM_H
@@ -15,8 +16,13 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <pthread.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/single_threaded.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -25,8 +31,9 @@
  * hides. It is looked up at load time, as dlsym is not safe in a signal handler
  * or after vfork, or earlier still if another library's constructor calls it.
  */
-#define FORWARD(name)                                                       \
-	static inline __typeof__(&name) next_##name(void)                   \
+#define FORWARD(name) FORWARD_AS(name, name)
+#define FORWARD_AS(name, prototype)                                         \
+	static inline __typeof__(&prototype) next_##name(void)              \
 	{                                                                   \
 		static void *_Atomic found;                                 \
 		void *function = found;                                     \
@@ -36,8 +43,35 @@
 	}                                                                   \
 	__attribute__((constructor)) static void find_##name(void)          \
 	{                                                                   \
-		next_##name();                                              \
+		/* The program must not find an error that is the shim's. */ \
+		if (!next_##name())                                         \
+			dlerror();                                          \
 	}
+
+/* Exports @function under a second name, as the C library does. */
+#define ALIAS(name, function) __typeof__(function) name __attribute__((alias(#function)))
+
+/* Like the C library, a variadic function takes as many arguments as any caller could have passed. */
+#define ARGUMENTS(array, count, last)                   \
+	long array[count];                              \
+	va_list list;                                   \
+	va_start(list, last);                           \
+	for (int i = 0; i < (count); i++)               \
+		array[i] = va_arg(list, long);          \
+	va_end(list)
+
+/*
+ * Makes @call, and returns its result. If it @installs a seccomp filter, that
+ * is counted first, since it may bind other threads at once.
+ */
+#define COUNTING_FILTER(installs, call)                 \
+	if (!(installs))                                \
+		return call;                            \
+	shim_count_filter(1);                           \
+	long result = call;                             \
+	if (result < 0)                                 \
+		shim_count_filter(-1);                  \
+	return result
 
 #pragma GCC visibility push(hidden)
 
@@ -71,18 +105,77 @@ long shim_accept(struct shim_call *call, int fd, struct sockaddr *peer, socklen_
 		 bool refused);
 long shim_connect(struct shim_call *call, int fd, const struct sockaddr *peer, socklen_t length,
 		  bool refused);
-long shim_resume(struct shim_call *call, long result);
+long shim_transfer_resume(struct shim_call *call, long result);
+long shim_accept_resume(struct shim_call *call, long result);
+long shim_connect_resume(struct shim_call *call, long result);
 
 bool shim_claims(int fd, bool refused);
 bool shim_plausible(const void *start, size_t length);
-bool shim_may_close(int fd);
+void shim_adopt(int fd, int family, int flags);
+int shim_bind_reserved(int fd, struct sockaddr_in *address, int (*bind)(int, struct sockaddr_in *));
+
+/* The numbers that a call is closing. See table.rs and descriptor.rs. */
+struct shim_hold {
+	int first, last;
+};
+
+struct shim_hold shim_closing(unsigned int first, unsigned int last);
+struct shim_hold shim_replacing(int fd);
+void shim_closed(struct shim_hold hold);
+void shim_opened(int fd);
 void shim_duplicated(int fd, int copy);
-void shim_rights_sent(const struct msghdr *message);
-void shim_rights_received(const struct msghdr *message);
+void shim_message_sent(const struct msghdr *message);
+void shim_message_received(const struct msghdr *message);
+void shim_distrust_numbers(const char *facility);
+
+/* See device.rs. */
+int shim_guarded_within(unsigned int first, unsigned int last);
+void shim_make_way(int fd);
+
+/* See process.rs and environment.rs. */
+bool shim_is_sandboxed(void);
 void shim_count_filter(int change);
 size_t shim_environment_room(char *const *environment);
 char *const *shim_environment(char *const *environment, char **room, size_t words);
 
+/* What syscall.c shares with closing.c and process.c. */
+long shim_close_syscall(int fd);
+long shim_replace_syscall(long number, int fd, int copy, long flags);
+void shim_unsharing(int flags);
+void shim_cloning(int flags);
+
 #pragma GCC visibility pop
+
+static inline void cancellation_point(void)
+{
+	if (!__libc_single_threaded)
+		pthread_testcancel();
+}
+
+static inline void opened_pair(const int *pair)
+{
+	shim_opened(pair[0]);
+	shim_opened(pair[1]);
+}
+
+static inline void messages_received(const struct mmsghdr *messages, int count)
+{
+	for (int i = 0; i < count; i++)
+		shim_message_received(&messages[i].msg_hdr);
+}
+
+/* Whether a command of fcntl copies the descriptor. */
+static inline bool duplicates(int command)
+{
+	return command == F_DUPFD || command == F_DUPFD_CLOEXEC;
+}
+
+/* Passes on the result of a call that copies @fd. */
+static inline int duplicated(int fd, int copy)
+{
+	if (copy >= 0)
+		shim_duplicated(fd, copy);
+	return copy;
+}
 
 #endif

@@ -4,16 +4,16 @@
 
 use std::ffi::c_int;
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
-use libc::{sockaddr, socklen_t, SOCK_CLOEXEC, SOCK_NONBLOCK};
+use libc::{sockaddr, sockaddr_in, socklen_t, SOCK_CLOEXEC, SOCK_NONBLOCK};
 use rdmafd::sockaddr::{decode, encode, MAX_LENGTH};
 use rdmafd::status::State;
 use rdmafd::{sys, Endpoint, Errno, Family, Opt};
 use rdmafd_settings::Transport;
 
 use crate::dispatch::dispatch;
-use crate::raw::{self, deliver, syscall, Fd, Output};
+use crate::raw::{self, deliver, syscall, Fd, Output, ProgramFd};
 use crate::report::{self, Action};
 use crate::settings::settings;
 use crate::table::{self, Role};
@@ -26,19 +26,63 @@ pub fn endpoint_flags(flags: c_int) -> u32 {
 }
 
 /// Puts at the number `fd` a new endpoint that adopts `socket`, once `prepare` has set it up.
-pub fn install(
+///
+/// # Safety
+///
+/// This closes the file at `fd`, which must be the caller's to replace.
+unsafe fn install(
     fd: RawFd,
-    socket: RawFd,
+    socket: BorrowedFd<'_>,
     family: Family,
     flags: c_int,
     prepare: impl FnOnce(Endpoint<'_>) -> Result<()>,
 ) -> Result<()> {
-    let endpoint = device::adopt(family, endpoint_flags(flags | SOCK_CLOEXEC), socket)?;
-    prepare(table::endpoint(endpoint.as_raw_fd()))?;
-    // SAFETY: The call being served is the one that gives `fd` its meaning.
-    unsafe { syscall!(SYS_dup3, endpoint.as_raw_fd(), fd, flags & SOCK_CLOEXEC) }?;
+    let new = device::adopt(family, endpoint_flags(flags | SOCK_CLOEXEC), socket)?;
+    prepare(new.endpoint())?;
+    // SAFETY: By this function's contract.
+    unsafe { syscall!(SYS_dup3, new.as_raw_fd(), fd, flags & SOCK_CLOEXEC) }?;
     table::replace(fd, Role::Endpoint);
     Ok(())
+}
+
+fn wildcard(family: Family) -> SocketAddr {
+    match family {
+        Family::V6 => (Ipv6Addr::UNSPECIFIED, 0).into(),
+        _ => (Ipv4Addr::UNSPECIFIED, 0).into(),
+    }
+}
+
+/// The role of a TCP socket that has no endpoint, and whose address is `name`.
+///
+/// The rules are applied here because, in a sandbox, `listen` may not ask for the address.
+fn unadopted_role(name: SocketAddr) -> Role {
+    match settings().transport(name) {
+        Transport::Rdma => Role::UnadoptedNoListen,
+        _ => Role::Unadopted,
+    }
+}
+
+/// Replaces a new TCP socket with an endpoint that adopts it, where that can be done.
+///
+/// # Safety
+///
+/// `fd` must be open, and not yet known to the program.
+#[export_name = "shim_adopt"]
+unsafe extern "C" fn adopt(fd: RawFd, domain: c_int, flags: c_int) {
+    let Some(family) = Family::from_raw(domain) else {
+        return table::replace(fd, Role::Other);
+    };
+    let settings = settings();
+    let configure = |new: Endpoint<'_>| options::configure(new, settings);
+    let installed = match process::is_sandboxed() {
+        // SAFETY: By this function's contract.
+        false => unsafe { install(fd, BorrowedFd::borrow_raw(fd), family, flags, configure) },
+        true => Err(Errno(libc::EPERM)),
+    };
+    if let Err(errno) = installed {
+        report::note_adoption_error(errno);
+        table::replace(fd, unadopted_role(wildcard(family)));
+    }
 }
 
 /// The real socket comes first, so that it decides the number and any error.
@@ -48,21 +92,10 @@ extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
         && matches!(protocol, 0 | libc::IPPROTO_TCP);
     // SAFETY: This touches no memory.
     let created = unsafe { syscall!(SYS_socket, domain, kind, protocol) };
-    deliver(created.inspect(|&fd| {
-        let Some(family) = Family::from_raw(domain).filter(|_| is_tcp) else {
-            return table::replace(fd, Role::Other);
-        };
-        let settings = settings();
-        let installed = match process::is_sandboxed() {
-            false => install(fd, fd, family, kind, |new| {
-                options::configure(new, settings)
-            }),
-            true => Err(Errno(libc::EPERM)),
-        };
-        if let Err(errno) = installed {
-            report::note_orphan(errno);
-            table::replace(fd, Role::Orphan);
-        }
+    deliver(created.inspect(|&fd| match is_tcp {
+        // SAFETY: The socket is new.
+        true => unsafe { adopt(fd, domain, kind) },
+        false => table::replace(fd, Role::Other),
     }))
 }
 
@@ -80,19 +113,45 @@ fn unconnected_socket(endpoint: Endpoint<'_>, status: &sys::rdmafd_status) -> Re
     }
 }
 
+/// Notes the address to which a plain socket has just been bound.
+fn note_binding(fd: ProgramFd, name: impl FnOnce() -> Option<SocketAddr>) {
+    if let Some(name) = table::role(fd.raw()).is_unadopted().then(name).flatten() {
+        table::set(fd.raw(), unadopted_role(name));
+    }
+}
+
 #[no_mangle]
-unsafe extern "C" fn bind(fd: RawFd, address: *const sockaddr, length: socklen_t) -> c_int {
+unsafe extern "C" fn bind(fd: ProgramFd, address: *const sockaddr, length: socklen_t) -> c_int {
     // SAFETY: The kernel checks the pointer, and only reads.
     let bind = |fd: RawFd| unsafe { syscall!(SYS_bind, fd, address, length) };
-    let ours = |endpoint: Endpoint<'_>| {
-        if let Some(socket) = unconnected_socket(endpoint, &endpoint.raw_status()?)? {
-            return bind(socket.as_raw_fd()).map(drop);
-        }
-        // SAFETY: By this function's contract.
-        let address = unsafe { raw::address_in(address, length) }?;
-        endpoint.bind(address.ok_or(Errno(libc::EAFNOSUPPORT))?)
+    // SAFETY: By this function's contract.
+    let name = || unsafe { raw::address_in(address, length) };
+    let ours = |endpoint: Endpoint<'_>| match unconnected_socket(endpoint, &endpoint.raw_status()?)?
+    {
+        Some(socket) => bind(socket.as_raw_fd()).map(drop),
+        None => endpoint.bind(name()?.ok_or(Errno(libc::EAFNOSUPPORT))?),
     };
-    dispatch(fd, ours, || bind(fd))
+    let theirs = || bind(fd.raw()).inspect(|_| note_binding(fd, || name().ok()?));
+    dispatch(fd.raw(), ours, theirs)
+}
+
+/// Serves bindresvport(3). `next` is the C library's, which needs a real socket.
+#[no_mangle]
+unsafe extern "C" fn shim_bind_reserved(
+    fd: ProgramFd,
+    address: *mut sockaddr_in,
+    next: unsafe extern "C" fn(RawFd, *mut sockaddr_in) -> c_int,
+) -> c_int {
+    // SAFETY: By this function's contract.
+    let bind = |fd: RawFd| raw::capture(|| unsafe { next(fd, address) });
+    let ours = |endpoint: Endpoint<'_>| {
+        let socket = unconnected_socket(endpoint, &endpoint.raw_status()?)?;
+        bind(socket.ok_or(Errno(libc::EOPNOTSUPP))?.as_raw_fd()).map(drop)
+    };
+    // SAFETY: A call that succeeded has left its address there, if it was given the room.
+    let name = || unsafe { raw::address_in(address.cast(), size_of::<sockaddr_in>() as _) }.ok()?;
+    let theirs = || bind(fd.raw()).inspect(|_| note_binding(fd, name));
+    dispatch(fd.raw(), ours, theirs)
 }
 
 /// The address of a real socket.
@@ -106,11 +165,7 @@ fn name_of(socket: RawFd) -> Result<SocketAddr> {
 
 /// Gives a socket a free port, as listening on it would.
 fn bind_any_port(socket: RawFd, family: Family) -> Result<()> {
-    let any: SocketAddr = match family {
-        Family::V6 => (Ipv6Addr::UNSPECIFIED, 0).into(),
-        _ => (Ipv4Addr::UNSPECIFIED, 0).into(),
-    };
-    let name = encode(any);
+    let name = encode(wildcard(family));
     // SAFETY: The kernel only reads `name`.
     unsafe { syscall!(SYS_bind, socket, name.as_ptr(), name.len()) }.map(drop)
 }
@@ -175,10 +230,15 @@ fn listen_on_endpoint(endpoint: Endpoint<'_>, backlog: c_int) -> Result<()> {
 }
 
 #[no_mangle]
-extern "C" fn listen(fd: RawFd, backlog: c_int) -> c_int {
+extern "C" fn listen(fd: ProgramFd, backlog: c_int) -> c_int {
+    let (fd, role) = (fd.raw(), table::role(fd.raw()));
     let theirs = || {
-        if table::role(fd) == Role::Orphan {
-            name_of(fd).map_or(Ok(()), |name| report::orphan(Action::Listen, name))?;
+        if process::is_sandboxed() {
+            if role == Role::UnadoptedNoListen {
+                return Err(Errno(libc::ENODEV));
+            }
+        } else if role.is_unadopted() && report::is_wanted() {
+            name_of(fd).map_or(Ok(()), |name| report::unadopted(Action::Listen, name))?;
         }
         listen_on_socket(fd, backlog)
     };
@@ -188,17 +248,18 @@ extern "C" fn listen(fd: RawFd, backlog: c_int) -> c_int {
 /// Serves connect(2) with `AF_UNSPEC`, which resets the connection and frees the socket for another.
 ///
 /// An endpoint connects once, so a new one takes over its number, its socket and its options.
-pub fn disconnect(fd: RawFd) -> Result<()> {
-    let old = table::endpoint(fd);
+///
+/// # Safety
+///
+/// The file at `fd` must be the caller's to replace.
+pub unsafe fn disconnect(fd: ProgramFd) -> Result<()> {
+    let old = fd.endpoint();
     let status = old.raw_status()?;
     if matches!(State::from_raw(status.state), State::Idle | State::Bound) {
         return Ok(());
     }
     let family = Family::from_raw(status.family as c_int).ok_or(Errno(libc::EINVAL))?;
-    let mut flags = raw::control(fd, libc::F_GETFL, 0)? & SOCK_NONBLOCK;
-    if raw::control(fd, libc::F_GETFD, 0)? & libc::FD_CLOEXEC != 0 {
-        flags |= SOCK_CLOEXEC;
-    }
+    let flags = fd.socket_flags()?;
     let lent = match has_adopted(&status) {
         true => Fd::new(old.socket()?),
         false => raw::tcp_socket(status.family)?,
@@ -213,10 +274,12 @@ pub fn disconnect(fd: RawFd) -> Result<()> {
             size_of_val(&none)
         )
     }?;
-    install(fd, lent.as_raw_fd(), family, flags, |new| {
+    let take_over = |new: Endpoint<'_>| {
         options::copy(old, new)?;
         old.set_option(Opt::Linger, 0)
-    })
+    };
+    // SAFETY: By this function's contract.
+    unsafe { install(fd.raw(), lent.as_fd(), family, flags, take_over) }
 }
 
 #[no_mangle]

@@ -1,23 +1,25 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What the shim does when it is loaded, and before each fork.
+//! What the shim does when it is loaded, and around each fork.
 
 use rdmafd::status::Cause;
 
+use crate::raw::ProgramFd;
 use crate::settings::settings;
-use crate::{environment, process, table};
+use crate::table::{self, Hold};
+use crate::{environment, process};
 
 #[used]
 #[link_section = ".init_array"]
 static START: extern "C" fn() = start;
 
 extern "C" fn start() {
-    // SAFETY: Every thread has an `errno`, and the handler lives as long as the process.
+    // SAFETY: Every thread has an `errno`, and the handlers live as long as the process.
     unsafe {
         let saved = *libc::__errno_location();
         settings();
         environment::remember();
-        libc::pthread_atfork(Some(before_fork), None, None);
+        libc::pthread_atfork(Some(before_fork), None, Some(in_child));
         *libc::__errno_location() = saved;
     }
 }
@@ -25,6 +27,13 @@ extern "C" fn start() {
 extern "C" fn before_fork() {
     // The check also clears the mark of a finished vfork, which a child must not inherit.
     if process::may_use_table() {
-        table::within(0..=u32::MAX).for_each(|fd| table::migrate(fd, Cause::Fork));
+        for fd in table::numbers() {
+            // SAFETY: A fork copies every descriptor of the program.
+            table::migrate(unsafe { ProgramFd::new(fd) }, Cause::Fork);
+        }
     }
+}
+
+extern "C" fn in_child() {
+    Hold::release_all();
 }

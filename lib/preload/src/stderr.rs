@@ -4,13 +4,14 @@
 
 use std::ffi::c_int;
 use std::fmt;
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
 
 use libc::STDERR_FILENO;
-use rdmafd::Opt;
+use rdmafd::{Endpoint, Opt};
 
+use crate::process;
 use crate::raw::syscall;
-use crate::{process, table};
 
 /// Whether descriptor 2 is a network connection, as under inetd, or in a daemon that closed it.
 fn stderr_is_a_stream() -> bool {
@@ -20,7 +21,7 @@ fn stderr_is_a_stream() -> bool {
     // SAFETY: `domain` has `length` bytes.
     match unsafe { syscall!(SYS_getsockopt, STDERR_FILENO, level, name, value, length) } {
         Ok(_) => matches!(domain, libc::AF_INET | libc::AF_INET6),
-        Err(_) => table::endpoint(STDERR_FILENO)
+        Err(_) => Endpoint::new(io::stderr().as_fd())
             .option(Opt::Transports)
             .is_ok(),
     }

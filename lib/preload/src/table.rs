@@ -2,120 +2,187 @@
 
 //! What each descriptor number is believed to be.
 //!
-//! A wrong belief costs time and nothing else. A file that is taken for an endpoint refuses the
-//! ioctls, and the kernel has revoked any lease on the old one. An endpoint that is taken for
-//! another file still reads and writes, and gives itself away with `ENOTSOCK`.
+//! Most wrong beliefs cost only time. A file that is taken for an endpoint refuses the ioctls. An
+//! endpoint that is taken for another file still reads and writes, and a socket call on it gives
+//! `ENOTSOCK`, which corrects the belief.
+//!
+//! One wrong belief would move bytes on the wrong connection. The fast path makes no system call,
+//! so it finds a lease by number alone, and the kernel frees a number just before it revokes the
+//! leases of the file that was there. A thread that gets the number in between must not find the
+//! old lease. Three measures see to that:
+//!
+//! - A call that closes a number takes a [`Hold`] on it, which keeps it off the fast path.
+//! - A call that hands out a number calls [`replace`], which forgets any lease.
+//! - A process that can do both without the C library stops leasing; see [`process::may_lease`].
 
 use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU8};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU32};
 
 use rdmafd::status::Cause;
-use rdmafd::{Endpoint, Errno, FastPath, Opt};
+use rdmafd::{Errno, FastPath, Opt};
 
 use crate::process;
+use crate::raw::ProgramFd;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// Not looked at yet. Its entry counts reads and writes, from 0 to [`PATIENCE`].
+    /// Not looked at yet. Its entry counts reads and writes, from 0 to [`USES_BEFORE_PROBE`].
     Unknown = 0,
-    Other = 252,
+    /// Any file but an endpoint or the two kinds of socket below.
+    Other = 251,
     /// A TCP socket that no endpoint could adopt.
-    Orphan,
+    Unadopted,
+    /// Such a socket, on an address where the rules let a listener use only RDMA.
+    UnadoptedNoListen,
     /// An endpoint whose connect has yet to be reported.
     Unreported,
     Endpoint,
 }
 
+impl Role {
+    pub fn is_endpoint(self) -> bool {
+        matches!(self, Self::Endpoint | Self::Unreported)
+    }
+
+    pub fn is_unadopted(self) -> bool {
+        matches!(self, Self::Unadopted | Self::UnadoptedNoListen)
+    }
+}
+
 /// An unknown descriptor is probed after this many reads and writes, so most files never are.
-const PATIENCE: u8 = 16;
+const USES_BEFORE_PROBE: u32 = 16;
+
+/// An entry has the role in these bits, and above them the number of [`Hold`]s.
+const ROLE: u32 = 0xff;
+const ONE_HOLD: u32 = ROLE + 1;
 
 /// Untouched pages cost nothing. A number beyond the end stays unknown, and on the kernel path.
-static ROLES: [AtomicU8; 1 << 20] = [const { AtomicU8::new(0) }; 1 << 20];
+static ENTRIES: [AtomicU32; 1 << 20] = [const { AtomicU32::new(0) }; 1 << 20];
 /// The highest number that has had a role.
 static HIGHEST: AtomicI32 = AtomicI32::new(0);
 
 #[inline]
-pub fn has_role(fd: RawFd, role: Role) -> bool {
-    ROLES
-        .get(fd as usize)
-        .is_some_and(|entry| entry.load(Relaxed) == role as u8)
+fn load(fd: RawFd) -> u32 {
+    let entry = ENTRIES.get(fd as usize);
+    entry.map_or(0, |entry| entry.load(Acquire))
+}
+
+/// Changes an entry. One that would stay the same is not written, so its page stays shared.
+fn update(fd: RawFd, change: impl Fn(u32) -> u32) {
+    if let Some(entry) = ENTRIES.get(fd as usize) {
+        let changed = |old| Some(change(old)).filter(|new| *new != old);
+        let _ = entry.fetch_update(AcqRel, Acquire, changed);
+    }
+}
+
+/// Whether `fd` has `role`, and no thread is closing that number.
+#[inline]
+pub fn is_settled_as(fd: RawFd, role: Role) -> bool {
+    load(fd) == role as u32
 }
 
 pub fn role(fd: RawFd) -> Role {
-    let known = [Role::Endpoint, Role::Other, Role::Unreported, Role::Orphan];
-    known
-        .into_iter()
-        .find(|role| has_role(fd, *role))
-        .unwrap_or(Role::Unknown)
-}
-
-pub fn is_endpoint(fd: RawFd) -> bool {
-    matches!(role(fd), Role::Endpoint | Role::Unreported)
+    use Role::*;
+    let code = load(fd) & ROLE;
+    let known = [Endpoint, Other, Unreported, Unadopted, UnadoptedNoListen];
+    let found = known.into_iter().find(|role| *role as u32 == code);
+    found.unwrap_or(Unknown)
 }
 
 /// Changes the belief about a descriptor that is still the same file.
 pub fn set(fd: RawFd, role: Role) {
-    if let Some(entry) = ROLES
-        .get(fd as usize)
-        .filter(|_| !process::in_vfork_child())
-    {
-        entry.store(role as u8, Relaxed);
-        if role != Role::Unknown && fd > HIGHEST.load(Relaxed) {
-            HIGHEST.fetch_max(fd, Relaxed);
-        }
+    if fd as usize >= ENTRIES.len() || process::in_vfork_child() {
+        return;
     }
+    // In a sandbox this could be a child of vfork, whose parent has an endpoint at the number.
+    let role = match role {
+        Role::Other if process::is_sandboxed() => Role::Unknown,
+        role => role,
+    };
+    if role != Role::Unknown && fd > HIGHEST.load(Relaxed) {
+        HIGHEST.fetch_max(fd, Relaxed);
+    }
+    update(fd, |entry| entry & !ROLE | role as u32);
 }
 
-/// Notes that `fd` names a new file, or is about to name none.
-pub fn replace(fd: RawFd, role: Role) {
-    if is_endpoint(fd) && process::may_use_table() {
+/// Notes that `fd` names a new file, or is about to name none, and forgets any lease on it.
+pub fn replace(fd: RawFd, new: Role) {
+    if (new.is_endpoint() || role(fd).is_endpoint()) && process::may_use_table() {
         FastPath::of(fd).reset();
     }
-    set(fd, role);
+    set(fd, new);
 }
 
-/// The numbers in `range` that may have a role.
-pub fn within(range: RangeInclusive<u32>) -> RangeInclusive<RawFd> {
-    let clamp = |number: u32| RawFd::try_from(number).unwrap_or(RawFd::MAX);
-    clamp(*range.start())..=clamp(*range.end()).min(HIGHEST.load(Relaxed))
+/// Every number that may have a role.
+pub fn numbers() -> RangeInclusive<RawFd> {
+    0..=HIGHEST.load(Relaxed)
+}
+
+/// `struct shim_hold`: keeps numbers off the fast path while a call closes them.
+///
+/// Forgetting their leases is not enough, since a thread that still uses one could lease it again.
+/// If the closing thread is cancelled, or jumps out of a signal handler, the hold is never
+/// released, and those numbers stay on the kernel path.
+#[repr(C)]
+pub struct Hold {
+    first: RawFd,
+    last: RawFd,
+}
+
+impl Hold {
+    pub fn new(range: RangeInclusive<u32>) -> Self {
+        let clamp = |number: u32| RawFd::try_from(number).unwrap_or(RawFd::MAX);
+        let last = match process::in_vfork_child() {
+            true => -1,
+            false => clamp(*range.end()).min(HIGHEST.load(Relaxed)),
+        };
+        let first = clamp(*range.start());
+        (first..=last).for_each(|fd| update(fd, |entry| entry.wrapping_add(ONE_HOLD)));
+        Self { first, last }
+    }
+
+    pub fn numbers(&self) -> RangeInclusive<RawFd> {
+        self.first..=self.last
+    }
+
+    pub fn release(self) {
+        // The count is zero already if a signal handler forked during the call.
+        let less = |entry: u32| entry.checked_sub(ONE_HOLD).unwrap_or(entry);
+        self.numbers().for_each(|fd| update(fd, less));
+    }
+
+    /// Ends every hold in a child of fork, which lacks the threads that would release them.
+    pub fn release_all() {
+        numbers().for_each(|fd| update(fd, |entry| entry & ROLE));
+    }
 }
 
 /// Gives up any lease on `fd`, which is being shared.
-pub fn migrate(fd: RawFd, cause: Cause) {
-    if is_endpoint(fd) && process::may_use_table() {
-        let _ = FastPath::of(fd).migrate(endpoint(fd), cause);
+pub fn migrate(fd: ProgramFd, cause: Cause) {
+    if role(fd.raw()).is_endpoint() && process::may_use_table() {
+        let _ = FastPath::of(fd.raw()).migrate(fd.endpoint(), cause);
     }
-}
-
-#[inline]
-pub fn endpoint(fd: RawFd) -> Endpoint<'static> {
-    // SAFETY: The program named this number in the call that is being served.
-    unsafe { Endpoint::from_raw(fd) }
 }
 
 /// Asks the kernel whether `fd` is an endpoint, and remembers.
-pub fn probe(fd: RawFd) -> bool {
-    match endpoint(fd).option(Opt::Transports) {
-        Ok(_) if is_endpoint(fd) => return true,
-        Ok(_) => {
-            set(fd, Role::Endpoint);
-            return true;
-        }
-        Err(Errno(libc::EBADF)) => replace(fd, Role::Unknown),
-        Err(_) => replace(fd, Role::Other),
-    }
-    false
+pub fn probe(fd: ProgramFd) -> bool {
+    let found = match fd.endpoint().option(Opt::Transports) {
+        Ok(_) if role(fd.raw()).is_endpoint() => return true,
+        Ok(_) => Role::Endpoint,
+        Err(Errno(libc::EBADF)) => Role::Unknown,
+        Err(_) => Role::Other,
+    };
+    replace(fd.raw(), found);
+    found.is_endpoint()
 }
 
 /// Counts a read or a write on an unknown descriptor, and probes it when that is due.
-pub fn count_use(fd: RawFd) {
-    if let Some(entry) = ROLES.get(fd as usize) {
-        match entry.load(Relaxed) {
-            uses @ ..PATIENCE => drop(entry.compare_exchange(uses, uses + 1, Relaxed, Relaxed)),
-            PATIENCE => drop(probe(fd)),
-            _ => {}
-        }
+pub fn count_use(fd: ProgramFd) {
+    match load(fd.raw()) {
+        ..USES_BEFORE_PROBE => update(fd.raw(), |uses| uses + u32::from(uses < USES_BEFORE_PROBE)),
+        USES_BEFORE_PROBE => drop(probe(fd)),
+        _ => {}
     }
 }

@@ -3,15 +3,15 @@
 //! Sending and receiving, by every call that does either.
 
 use std::ffi::{c_int, c_long, c_void};
-use std::os::fd::RawFd;
+use std::mem::MaybeUninit;
 
 use libc::{iovec, MSG_DONTWAIT, MSG_ERRQUEUE, MSG_OOB, MSG_PEEK, MSG_TRUNC, MSG_WAITALL};
 use rdmafd::Direction::{self, Receive, Send};
-use rdmafd::{Errno, FastPath, Progress};
+use rdmafd::{Errno, FastPath, Progress, Transfer};
 
-use crate::call::{Answer, Call, Operation, Request};
+use crate::call::{Answer, Call, Request, Returned};
 use crate::dispatch::claims;
-use crate::raw::plausible;
+use crate::raw::{plausible, ProgramFd};
 use crate::table::{self, Role};
 use crate::{process, Result};
 
@@ -31,9 +31,23 @@ const fn meaningful(direction: Direction) -> c_int {
     }
 }
 
+/// What a transfer keeps while it is blocked.
+struct State {
+    kind: MaybeUninit<Kind>,
+    /// Initialised while the kind is [`Kind::Library`].
+    transfer: MaybeUninit<Transfer<'static>>,
+}
+
+const _: () = assert!(!std::mem::needs_drop::<(Kind, Transfer<'_>)>());
+
+enum Kind {
+    Library(LibraryTransfer),
+    Sandboxed(SandboxedTransfer),
+}
+
 #[derive(Clone, Copy)]
 struct Arguments {
-    fd: RawFd,
+    fd: ProgramFd,
     direction: Direction,
     data: *mut c_void,
     length: usize,
@@ -49,8 +63,8 @@ macro_rules! entry_point {
     ($name:ident, $direction:ident) => {
         #[no_mangle]
         unsafe extern "C" fn $name(
-            call: &mut Call,
-            fd: RawFd,
+            call: &mut Call<State>,
+            fd: ProgramFd,
             data: *mut c_void,
             length: usize,
             flags: c_int,
@@ -58,15 +72,18 @@ macro_rules! entry_point {
         ) -> Answer {
             let (direction, flags) = ($direction, flags & meaningful($direction));
             let usual = how & (VECTOR | REFUSED) == 0 && length > 0 && plausible(data, length);
-            if table::has_role(fd, Role::Endpoint) && usual && !process::is_sandboxed() {
-                let (path, endpoint) = (FastPath::of(fd), table::endpoint(fd));
-                let slot = &mut call.transfer;
+            if table::is_settled_as(fd.raw(), Role::Endpoint) && usual && process::may_lease() {
+                let (path, endpoint) = (FastPath::of(fd.raw()), fd.endpoint());
+                let slot = &mut call.parts().1.transfer;
                 // SAFETY: By this function's contract.
                 match unsafe { path.begin(endpoint, direction, data.cast(), length, flags, slot) } {
                     Progress::Done(Ok(moved)) => Ok(moved).into(),
-                    progress => Managed::begin(call, fd, direction, flags, progress),
+                    // SAFETY: The progress is that of the transfer in the call.
+                    progress => unsafe {
+                        LibraryTransfer::begin(call, fd, direction, flags, progress)
+                    },
                 }
-            } else if table::has_role(fd, Role::Other) && how & REFUSED == 0 {
+            } else if table::is_settled_as(fd.raw(), Role::Other) && how & REFUSED == 0 {
                 Answer::PASS
             } else {
                 // SAFETY: By this function's contract.
@@ -88,6 +105,22 @@ macro_rules! entry_point {
 
 entry_point!(shim_send, Send);
 entry_point!(shim_receive, Receive);
+
+#[no_mangle]
+unsafe extern "C" fn shim_transfer_resume(call: &mut Call<State>, returned: Returned) -> Answer {
+    let (request, state) = call.parts();
+    // SAFETY: The kind was stored before the transfer blocked, and the program's buffers are valid
+    // until its call returns.
+    unsafe {
+        match state.kind.assume_init_mut() {
+            Kind::Library(this) => {
+                let progress = state.transfer.assume_init_mut().resume(returned.into());
+                this.answer(progress, request)
+            }
+            Kind::Sandboxed(this) => this.resume(returned.into(), request),
+        }
+    }
+}
 
 impl Arguments {
     /// Whether there are bytes to move, all at addresses that are worth copying to or from.
@@ -113,7 +146,7 @@ impl Arguments {
     ///
     /// The arguments must be valid for the call that they came from.
     #[inline(never)]
-    unsafe fn begin(self, call: &mut Call) -> Answer {
+    unsafe fn begin(self, call: &mut Call<State>) -> Answer {
         let Self {
             fd,
             direction,
@@ -127,7 +160,8 @@ impl Arguments {
             if is_file_call || !claims(fd, how & REFUSED != 0) {
                 return Answer::PASS;
             }
-            return Plain::begin(call, self);
+            // SAFETY: By this function's contract.
+            return unsafe { SandboxedTransfer::begin(call, self) };
         }
         if is_file_call {
             table::count_use(fd);
@@ -135,15 +169,16 @@ impl Arguments {
         if !claims(fd, how & REFUSED != 0) {
             return Answer::PASS;
         }
+        let may_lease = table::is_settled_as(fd.raw(), Role::Endpoint)
+            && process::may_lease()
+            && !process::in_vfork_child();
         // SAFETY: By this function's contract.
-        let path = match unsafe { self.suit_fast_path() } {
+        let path = match may_lease && unsafe { self.suit_fast_path() } {
+            true => FastPath::of(fd.raw()),
             false if is_file_call => return Answer::PASS,
-            true if table::has_role(fd, Role::Endpoint) && process::may_use_table() => {
-                FastPath::of(fd)
-            }
-            _ => FastPath::kernel_only(),
+            false => FastPath::kernel_only(),
         };
-        let (endpoint, slot) = (table::endpoint(fd), &mut call.transfer);
+        let (endpoint, slot) = (fd.endpoint(), &mut call.parts().1.transfer);
         // SAFETY: By this function's contract. Only the kernel sees buffers that are not plausible,
         // and a null vector stands for one that is not.
         let progress = unsafe {
@@ -158,43 +193,51 @@ impl Arguments {
                 path.begin_vectored(endpoint, direction, vector, length, flags, slot)
             }
         };
-        Managed::begin(call, fd, direction, flags, progress)
+        // SAFETY: The progress is that of the transfer in the call.
+        unsafe { LibraryTransfer::begin(call, fd, direction, flags, progress) }
     }
 }
 
 /// A transfer that the library runs, on whichever path suits.
-pub struct Managed {
-    fd: RawFd,
+struct LibraryTransfer {
+    fd: ProgramFd,
     direction: Direction,
     flags: c_int,
-    progress: Progress,
 }
 
-impl Managed {
+impl LibraryTransfer {
+    /// # Safety
+    ///
+    /// `progress` must be the latest of the transfer in `call`.
     #[inline(never)]
-    fn begin(
-        call: &mut Call,
-        fd: RawFd,
+    unsafe fn begin(
+        call: &mut Call<State>,
+        fd: ProgramFd,
         direction: Direction,
         flags: c_int,
         progress: Progress,
     ) -> Answer {
-        call.begin(Operation::Managed(Self {
+        let this = Self {
             fd,
             direction,
             flags,
-            progress,
-        }))
+        };
+        let (request, state) = call.parts();
+        // SAFETY: By this function's contract.
+        let answer = unsafe { this.answer(progress, request) };
+        state.kind.write(Kind::Library(this));
+        answer
     }
 
-    pub fn resume(&mut self, progress: Progress, request: &mut Request) -> Answer {
-        self.progress = progress;
-        self.ask(request)
-    }
-
-    pub fn ask(&self, next: &mut Request) -> Answer {
-        match self.progress {
-            Progress::Blocked { request, argument } => next.ioctl(self.fd, request, argument),
+    /// # Safety
+    ///
+    /// `progress` must be the latest of a transfer that stays where it is.
+    unsafe fn answer(&self, progress: Progress, next: &mut Request) -> Answer {
+        match progress {
+            // SAFETY: By this function's contract, the argument is valid for the ioctl.
+            Progress::Blocked { request, argument } => unsafe {
+                next.ioctl(self.fd, request, argument)
+            },
             Progress::Done(result) => {
                 Answer::confirmed(self.fd, result.map_err(|e| self.as_tcp(e)))
             }
@@ -212,13 +255,20 @@ impl Managed {
 }
 
 /// A socket call in a sandbox, made of plain reads or writes.
-pub struct Plain {
+///
+/// # Invariants
+///
+/// The arguments are valid for the call that they came from, and `done` is within their length.
+struct SandboxedTransfer {
     arguments: Arguments,
     done: usize,
 }
 
-impl Plain {
-    fn begin(call: &mut Call, arguments: Arguments) -> Answer {
+impl SandboxedTransfer {
+    /// # Safety
+    ///
+    /// The arguments must be valid for the call that they came from.
+    unsafe fn begin(call: &mut Call<State>, arguments: Arguments) -> Answer {
         let mut impossible = MSG_DONTWAIT | MSG_OOB | MSG_PEEK | MSG_TRUNC | MSG_ERRQUEUE;
         if arguments.how & VECTOR != 0 {
             impossible |= MSG_WAITALL;
@@ -226,10 +276,13 @@ impl Plain {
         if arguments.flags & impossible != 0 {
             return Err(Errno(libc::EOPNOTSUPP)).into();
         }
-        call.begin(Operation::Plain(Self { arguments, done: 0 }))
+        let (this, (request, state)) = (Self { arguments, done: 0 }, call.parts());
+        let answer = this.ask(request);
+        state.kind.write(Kind::Sandboxed(this));
+        answer
     }
 
-    pub fn ask(&self, request: &mut Request) -> Answer {
+    fn ask(&self, request: &mut Request) -> Answer {
         let Arguments {
             fd,
             direction,
@@ -244,10 +297,11 @@ impl Plain {
             (Receive, false) => libc::SYS_read,
             (Receive, true) => libc::SYS_readv,
         };
-        request.syscall(number, fd, [data as usize + self.done, length - self.done])
+        // SAFETY: By the invariants.
+        unsafe { request.syscall(number, fd, [data as usize + self.done, length - self.done]) }
     }
 
-    pub fn resume(&mut self, result: Result<usize>, request: &mut Request) -> Answer {
+    fn resume(&mut self, result: Result<usize>, request: &mut Request) -> Answer {
         let wants_all = self.arguments.flags & MSG_WAITALL != 0;
         match result {
             Ok(moved @ 1..) if wants_all && self.done + moved < self.arguments.length => {

@@ -6,7 +6,7 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 use std::{fmt, mem};
 
@@ -23,6 +23,7 @@ mod io;
     reason = "the module's half of the protocol is in this file too"
 )]
 mod lane;
+mod owned;
 mod parts;
 mod ring;
 mod table;
@@ -31,6 +32,7 @@ mod transfer;
 use backoff::Backoff;
 pub use in_place::{Peeked, Reservation, SharedByte};
 use lane::{Epoch, Lease, Revoked};
+pub use owned::OwnedFastPath;
 use ring::Ring;
 pub use transfer::{Progress, Transfer};
 
@@ -48,7 +50,8 @@ pub use transfer::{Progress, Transfer};
 /// All zero is the initial state, and there is no destructor, so it can live in `MADV_WIPEONFORK`
 /// memory. It must, if a child is to use it: a child does not inherit the rings. Once `close` has
 /// returned, calls reach the number's next file through the kernel. But `close` frees the number
-/// before it ends the leases, so where another thread could take it, call [`Self::reset`] first.
+/// before it ends the leases, so where another thread could take it, call [`Self::reset`] first,
+/// or use an [`OwnedFastPath`].
 pub struct FastPath {
     sides: [Side; 2],
     /// Either side's lock allows reading, and both together allow writing.
@@ -64,6 +67,8 @@ unsafe impl Send for FastPath {}
 #[repr(align(64))]
 struct Side {
     locked: AtomicBool,
+    /// Set by [`FastPath::reset`], which cannot wait for the lock. Its next owner drops the lease.
+    stale: AtomicBool,
     backoff: Backoff,
     state: UnsafeCell<State>,
 }
@@ -90,6 +95,7 @@ impl Side {
     const fn new() -> Self {
         Self {
             locked: AtomicBool::new(false),
+            stale: AtomicBool::new(false),
             backoff: Backoff::new(),
             state: UnsafeCell::new(State {
                 leased: false,
@@ -202,12 +208,11 @@ impl FastPath {
 
     /// Unmaps the rings and returns to the initial state, for a descriptor that is closed or new.
     ///
-    /// If a direction is in use, the mappings stay until a later call finds them stale.
+    /// No later call uses the old leases. If a direction is in use, the mappings stay until a later
+    /// call replaces them.
     pub fn reset(&self) {
-        for direction in [Direction::Send, Direction::Receive] {
-            if let Some(mut guard) = self.try_lock(direction) {
-                guard.state().leased = false;
-            }
+        for side in &self.sides {
+            side.stale.store(true, Release);
         }
         if let Some(mut guard) = self.try_lock(Direction::Send) {
             let _ = guard.replace_holder(|| Ok(Holder::NONE));
@@ -220,10 +225,14 @@ impl FastPath {
         if self.sides[direction as usize].locked.swap(true, Acquire) {
             return None;
         }
-        Some(Guard {
+        let mut guard = Guard {
             path: self,
             direction,
-        })
+        };
+        if guard.side().stale.load(Relaxed) && guard.side().stale.swap(false, Acquire) {
+            guard.state().leased = false;
+        }
+        Some(guard)
     }
 }
 
@@ -276,26 +285,35 @@ impl<'a> Guard<'a> {
     #[inline(always)]
     fn advance(&mut self, length: usize) -> std::result::Result<lane::Kick, Revoked> {
         let kick = self.ring().ok_or(Revoked)?.advance(length)?;
+        self.count_served();
+        Ok(kick)
+    }
+
+    #[inline(always)]
+    fn count_served(&mut self) {
         let state = self.state();
         state.served = state.served.wrapping_add(1);
-        Ok(kick)
     }
 
     /// Returns the bytes available under a lease, asking for one if that is due.
     ///
     /// `None` means that this call belongs on the kernel path.
-    fn available(&mut self, endpoint: Endpoint<'_>, urge: Urge) -> Option<usize> {
+    fn available(&mut self, endpoint: Endpoint<'_>, policy: LeasePolicy) -> Option<usize> {
         let due = match self.ring().map(|ring| ring.available()) {
             Some(Ok(bytes)) => return Some(bytes),
-            Some(Err(Revoked)) if urge == Urge::Resized || self.was_resized(endpoint) => true,
+            Some(Err(Revoked))
+                if policy == LeasePolicy::AfterResize || self.was_resized(endpoint) =>
+            {
+                true
+            }
             Some(Err(Revoked)) => {
                 self.state().leased = false;
                 self.side()
                     .backoff
                     .lost(mem::take(&mut self.state().served));
-                self.side().backoff.is_due(urge == Urge::Eager)
+                self.side().backoff.is_due(policy == LeasePolicy::Eager)
             }
-            None => self.side().backoff.is_due(urge == Urge::Eager),
+            None => self.side().backoff.is_due(policy == LeasePolicy::Eager),
         };
         if !due {
             return None;
@@ -364,13 +382,13 @@ impl Drop for Guard<'_> {
     }
 }
 
-/// How much a call wants a lease that it does not have.
+/// When a call that has no lease asks for one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Urge {
+enum LeasePolicy {
     /// It asks when the back-off says so.
-    Lazy,
+    AfterBackoff,
     /// It asks at once, unless leases have lately been refused or short.
     Eager,
-    /// The kernel has just said that the ring changed.
-    Resized,
+    /// It asks at once, because the kernel has just said that the ring changed.
+    AfterResize,
 }

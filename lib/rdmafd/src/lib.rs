@@ -67,11 +67,13 @@ pub use buffer::Buffer;
 pub use device::Device;
 pub use endpoint::{Accepted, BufferHandle, Direction, Endpoint, Family, Opt, Wait};
 pub use error::Errno;
-pub use fast::{FastPath, Peeked, Progress, Reservation, SharedByte, Transfer};
+pub use fast::{FastPath, OwnedFastPath, Peeked, Progress, Reservation, SharedByte, Transfer};
 pub use halves::{ReadHalf, WriteHalf};
 pub use listener::Listener;
 pub use options::Options;
 pub use status::Status;
 pub use stream::Stream;
 pub use subnet::Subnet;
+#[doc(hidden)]
+pub use syscall::raw_syscall;
 pub use token::Token;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! System calls that bypass the C library's wrappers, which a preloaded library may replace.
+//! System calls made through `syscall(2)`, and not the C library's wrapper for each.
 //!
-//! Each is async-signal-safe, and leaves `errno` as it was.
+//! None is a cancellation point, each is async-signal-safe, and each leaves `errno` as it was.
 
 use std::ffi::{c_int, c_long, CStr};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
@@ -11,10 +11,15 @@ use std::time::Duration;
 
 use crate::error::{Errno, Result};
 
+/// Makes a system call with up to six arguments. It is async-signal-safe, and leaves `errno` alone.
+///
 /// # Safety
 ///
 /// The arguments must be valid for the system call.
-unsafe fn call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> Result<usize> {
+#[inline]
+pub unsafe fn raw_syscall<const N: usize>(number: c_long, arguments: [usize; N]) -> Result<usize> {
+    const { assert!(N <= 6) };
+    let [a, b, c, d, e, f] = std::array::from_fn(|i| arguments.get(i).copied().unwrap_or(0));
     // SAFETY: the caller vouches for the arguments, and every thread has an `errno`.
     unsafe {
         let errno = libc::__errno_location();
@@ -30,24 +35,24 @@ unsafe fn call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> Result<usize> 
 ///
 /// `argument` must be what `request` takes, and the memory it names valid for the call.
 pub(crate) unsafe fn ioctl(fd: RawFd, request: u32, argument: usize) -> Result<usize> {
-    let arguments = [fd as usize, request as usize, argument, 0, 0, 0];
+    let arguments = [fd as usize, request as usize, argument];
     // SAFETY: by this function's contract.
-    unsafe { call(libc::SYS_ioctl, arguments) }
+    unsafe { raw_syscall(libc::SYS_ioctl, arguments) }
 }
 
 pub(crate) fn open(path: &CStr, flags: c_int) -> Result<OwnedFd> {
     let (directory, path) = (libc::AT_FDCWD as usize, path.as_ptr() as usize);
     // SAFETY: the path is a C string, and the new descriptor has no other owner.
     unsafe {
-        call(libc::SYS_openat, [directory, path, flags as usize, 0, 0, 0])
+        raw_syscall(libc::SYS_openat, [directory, path, flags as usize])
             .map(|fd| OwnedFd::from_raw_fd(fd as RawFd))
     }
 }
 
 pub(crate) fn is_nonblocking(fd: RawFd) -> Result<bool> {
-    let arguments = [fd as usize, libc::F_GETFL as usize, 0, 0, 0, 0];
+    let arguments = [fd as usize, libc::F_GETFL as usize];
     // SAFETY: `F_GETFL` touches no memory.
-    let flags = unsafe { call(libc::SYS_fcntl, arguments) }?;
+    let flags = unsafe { raw_syscall(libc::SYS_fcntl, arguments) }?;
     Ok(flags as c_int & libc::O_NONBLOCK != 0)
 }
 
@@ -64,22 +69,16 @@ pub(crate) fn poll(fd: RawFd, events: i16, timeout: Option<Duration>) -> Result<
     });
     let time = time.as_mut().map_or(0, |time| time.as_mut_ptr() as usize);
     // SAFETY: the entry and the time, which has the layout that this call takes, outlive it.
-    unsafe { call(libc::SYS_ppoll, [&raw mut entry as usize, 1, time, 0, 0, 0]) }.map(|n| n != 0)
+    unsafe { raw_syscall(libc::SYS_ppoll, [&raw mut entry as usize, 1, time, 0, 0]) }
+        .map(|n| n != 0)
 }
 
 /// The monotonic clock.
 pub(crate) fn now() -> Duration {
     let mut time: [c_long; 2] = [0; 2];
-    let arguments = [
-        libc::CLOCK_MONOTONIC as usize,
-        &raw mut time as usize,
-        0,
-        0,
-        0,
-        0,
-    ];
+    let arguments = [libc::CLOCK_MONOTONIC as usize, &raw mut time as usize];
     // SAFETY: `time` has the layout that this call writes.
-    let _ = unsafe { call(libc::SYS_clock_gettime, arguments) };
+    let _ = unsafe { raw_syscall(libc::SYS_clock_gettime, arguments) };
     Duration::from_secs(time[0] as u64).saturating_add(Duration::from_nanos(time[1] as u64))
 }
 
@@ -125,23 +124,17 @@ impl Mapping {
             offset,
         ];
         // SAFETY: without `MAP_FIXED`, no existing memory is affected.
-        let start = unsafe { call(number, arguments) }? as *mut u8;
+        let start = unsafe { raw_syscall(number, arguments) }? as *mut u8;
         Ok(Self { start, length })
     }
 
-    /// # Safety
-    ///
-    /// The range must be mapped, and all zero a valid state for its contents.
-    pub(crate) unsafe fn wipe_on_fork(self) -> Result<()> {
-        let advice = libc::MADV_WIPEONFORK as usize;
-        // SAFETY: by this function's contract.
-        unsafe {
-            call(
-                libc::SYS_madvise,
-                [self.start as usize, self.length, advice, 0, 0, 0],
-            )
-        }
-        .map(drop)
+    /// Zeroed private memory, which is zero again in a child of `fork`.
+    pub(crate) fn wiped_on_fork(length: usize) -> Result<Self> {
+        let this = Self::anonymous(length, libc::MAP_PRIVATE)?;
+        let arguments = [this.start as usize, length, libc::MADV_WIPEONFORK as usize];
+        // SAFETY: the range is new, so nothing uses it yet.
+        unsafe { raw_syscall(libc::SYS_madvise, arguments).inspect_err(|_| this.unmap()) }?;
+        Ok(this)
     }
 
     /// # Safety
@@ -151,7 +144,7 @@ impl Mapping {
         if !self.start.is_null() {
             let start = self.start as usize;
             // SAFETY: by this function's contract.
-            let _ = unsafe { call(libc::SYS_munmap, [start, self.length, 0, 0, 0, 0]) };
+            let _ = unsafe { raw_syscall(libc::SYS_munmap, [start, self.length]) };
         }
     }
 }

@@ -14,12 +14,12 @@ use std::{fmt, slice};
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_TRUNC, POLLOUT};
 
 use super::transfer::{kick, ATOMIC};
-use super::{FastPath, Guard, Urge};
+use super::{FastPath, Guard, LeasePolicy};
 use crate::error::{Errno, Result};
 use crate::{sys, syscall, Direction, Endpoint, Wait};
 
 /// The most that a buffer on the heap holds.
-const STAND_IN: usize = 64 << 10;
+const MAX_HEAP_BUFFER: usize = 64 << 10;
 
 impl FastPath {
     /// Waits for room, and lends it: all of `length` up to 4,096 bytes, and otherwise some of it.
@@ -57,7 +57,7 @@ impl FastPath {
             path: self,
             endpoint,
             flags: flags & MSG_NOSIGNAL,
-            place: place.unwrap_or_else(|| Place::Heap(vec![0; length.min(STAND_IN)])),
+            place: place.unwrap_or_else(|| Place::Heap(vec![0; length.min(MAX_HEAP_BUFFER)])),
         })
     }
 
@@ -83,7 +83,7 @@ impl FastPath {
         }
         // The cursor is read first, so that `consume` fails if anybody reads in between.
         let status = endpoint.raw_status()?;
-        let mut bytes = vec![0; STAND_IN];
+        let mut bytes = vec![0; MAX_HEAP_BUFFER];
         let length = endpoint.receive_after(waited, &mut bytes, flags | MSG_PEEK)?;
         bytes.truncate(length);
         let cursor = status.directions[Direction::Receive as usize].cursor;
@@ -109,18 +109,18 @@ impl FastPath {
         } else {
             sys::RDMAFD_WAIT_DONTWAIT
         };
-        let mut urge = Urge::Eager;
+        let mut policy = LeasePolicy::Eager;
         while let Some(mut guard) = self.try_lock(direction) {
-            match guard.available(endpoint, urge) {
+            match guard.available(endpoint, policy) {
                 Some(available) if available >= least => return Ok(Some(guard)),
                 Some(_) => {}
                 None => break,
             }
             let holder = guard.holder().id;
             drop(guard);
-            urge = match endpoint.wait(holder, direction, flags, wanted, waited)? {
-                Wait::Ready => Urge::Eager,
-                Wait::Resized => Urge::Resized,
+            policy = match endpoint.wait(holder, direction, flags, wanted, waited)? {
+                Wait::Ready => LeasePolicy::Eager,
+                Wait::Resized => LeasePolicy::AfterResize,
                 Wait::Ended | Wait::Revoked => break,
             };
         }

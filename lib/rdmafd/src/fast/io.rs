@@ -144,7 +144,7 @@ impl FastPath {
         }
         let transfer = slot.write(Transfer::new(self, endpoint, direction, flags, done));
         // SAFETY: by this function's contract.
-        unsafe { go_on(transfer, endpoint, data, length, flags, done) }
+        unsafe { begin_slowly(transfer, endpoint, data, length, flags, done) }
     }
 
     /// As [`Self::begin`], for a vector.
@@ -201,7 +201,9 @@ impl FastPath {
         }
         // SAFETY: that many bytes are available, and the caller vouches for `data`.
         unsafe { ring.copy(direction, 0, data, length) };
-        Some((length, guard.advance(length).ok()?))
+        let kick = ring.advance(length).ok()?;
+        guard.count_served();
+        Some((length, kick))
     }
 }
 
@@ -211,7 +213,7 @@ impl FastPath {
 ///
 /// As for [`FastPath::begin`].
 #[inline(never)]
-unsafe fn go_on(
+unsafe fn begin_slowly(
     transfer: &mut Transfer<'_>,
     endpoint: Endpoint<'_>,
     data: *mut u8,

@@ -50,17 +50,14 @@ impl FastPath {
 
 #[cold]
 fn populate(entry: &AtomicPtr<Chunk>) -> *mut Chunk {
-    if let Ok(mapping) = Mapping::anonymous(size_of::<Chunk>(), libc::MAP_PRIVATE) {
+    if let Ok(mapping) = Mapping::wiped_on_fork(size_of::<Chunk>()) {
         let (null, chunk) = (ptr::null_mut(), mapping.start.cast());
-        // SAFETY: zeros are a valid chunk, and a mapping that was not published has no user.
-        unsafe {
-            if mapping.wipe_on_fork().is_err()
-                || entry
-                    .compare_exchange(null, chunk, AcqRel, Acquire)
-                    .is_err()
-            {
-                mapping.unmap();
-            }
+        if entry
+            .compare_exchange(null, chunk, AcqRel, Acquire)
+            .is_err()
+        {
+            // SAFETY: a mapping that was not published has no user.
+            unsafe { mapping.unmap() };
         }
     }
     entry.load(Acquire)

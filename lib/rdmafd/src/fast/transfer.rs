@@ -11,7 +11,7 @@ use libc::{MSG_DONTWAIT, MSG_EOR, MSG_MORE, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL}
 
 use super::lane::Kick;
 use super::parts::Parts;
-use super::{FastPath, Urge};
+use super::{FastPath, LeasePolicy};
 use crate::endpoint::microseconds;
 use crate::error::Result;
 use crate::sys::{self, rdmafd_io, rdmafd_wait};
@@ -125,7 +125,7 @@ impl<'a> Transfer<'a> {
         if self.flags & !known_flags(self.direction) != 0 {
             return self.on_kernel_path();
         }
-        self.on_fast_path(Urge::Lazy)
+        self.on_fast_path(LeasePolicy::AfterBackoff)
     }
 
     /// Leaves the whole call to the kernel.
@@ -182,8 +182,8 @@ impl<'a> Transfer<'a> {
             Pending::Wait(wait) => {
                 self.waited = wait.waited;
                 match Wait::from_raw(value) {
-                    Wait::Ready => self.on_fast_path(Urge::Lazy),
-                    Wait::Resized => self.on_fast_path(Urge::Resized),
+                    Wait::Ready => self.on_fast_path(LeasePolicy::AfterBackoff),
+                    Wait::Resized => self.on_fast_path(LeasePolicy::AfterResize),
                     // The error, or the end of the stream, is for the next call.
                     Wait::Ended if self.done > 0 => self.stop(),
                     Wait::Ended | Wait::Revoked => self.on_kernel_path(),
@@ -231,9 +231,9 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    fn on_fast_path(&mut self, mut urge: Urge) -> Progress {
+    fn on_fast_path(&mut self, mut policy: LeasePolicy) -> Progress {
         loop {
-            match self.step(mem::replace(&mut urge, Urge::Lazy)) {
+            match self.step(mem::replace(&mut policy, LeasePolicy::AfterBackoff)) {
                 Step::Moved(owed) => {
                     kick(self.endpoint, owed);
                     // A kick may bring bytes that had arrived beyond the limit, in a new ring. A
@@ -257,11 +257,11 @@ impl<'a> Transfer<'a> {
     }
 
     /// Moves what it can without sleeping. This is the only part that holds the lock.
-    fn step(&mut self, urge: Urge) -> Step {
+    fn step(&mut self, policy: LeasePolicy) -> Step {
         let Some(mut guard) = self.path.try_lock(self.direction) else {
             return Step::Kernel;
         };
-        let Some(available) = guard.available(self.endpoint, urge) else {
+        let Some(available) = guard.available(self.endpoint, policy) else {
             return Step::Kernel;
         };
         let wanted = self.parts.remaining();
