@@ -12,6 +12,8 @@
 /* One end, which one thread drives. No call of its blocks, so the two cannot deadlock. */
 struct actor {
 	struct end end;
+	/* If this is null, the actor calls the library by number. */
+	struct rdmafd_stream *stream;
 	unsigned int sequence;
 	uint64_t goal;
 	int pipe[2], channel[2];
@@ -21,6 +23,10 @@ struct actor {
 	uint64_t buffer_end;
 	uint8_t bytes[MOST];
 };
+
+#define LIBRARY(name, actor, ...)                                                 \
+	((actor)->stream ? rdmafd_stream_##name((actor)->stream, ##__VA_ARGS__) : \
+			   rdmafd_##name((actor)->end.fd, ##__VA_ARGS__))
 
 /* Each returns as write() or read() does. */
 typedef ssize_t mover(struct actor *actor, size_t length);
@@ -39,8 +45,8 @@ static const struct iovec *split(struct actor *actor, size_t length)
 static ssize_t library_send(struct actor *actor, size_t length)
 {
 	if (random_below(4))
-		return rdmafd_send(actor->end.fd, actor->bytes, length, 0);
-	return rdmafd_sendv(actor->end.fd, split(actor, length), 3, 0);
+		return LIBRARY(send, actor, actor->bytes, length, 0);
+	return LIBRARY(sendv, actor, split(actor, length), 3, 0);
 }
 
 static ssize_t library_receive(struct actor *actor, size_t length)
@@ -48,11 +54,11 @@ static ssize_t library_receive(struct actor *actor, size_t length)
 	ssize_t count;
 
 	if (!random_below(8) &&
-	    (count = rdmafd_recv(actor->end.fd, actor->bytes, length, MSG_PEEK)) > 0)
+	    (count = LIBRARY(recv, actor, actor->bytes, length, MSG_PEEK)) > 0)
 		pattern_verify(actor->bytes, actor->end.received, count);
 	if (random_below(4))
-		return rdmafd_recv(actor->end.fd, actor->bytes, length, 0);
-	return rdmafd_recvv(actor->end.fd, split(actor, length), 3, 0);
+		return LIBRARY(recv, actor, actor->bytes, length, 0);
+	return LIBRARY(recvv, actor, split(actor, length), 3, 0);
 }
 
 static void maybe_migrate(struct actor *actor)
@@ -67,8 +73,8 @@ static ssize_t send_in_place(struct actor *actor, size_t length)
 	ssize_t count;
 
 	/* Without a lease, a commit would wait for room. */
-	TRY(rdmafd_take_fast_path(actor->end.fd));
-	count = rdmafd_reserve(actor->end.fd, &span, length, 0);
+	TRY(LIBRARY(take_fast_path, actor));
+	count = LIBRARY(reserve, actor, &span, length, 0);
 	if (count < 0)
 		return -1;
 	memcpy(span.data, actor->bytes, count);
@@ -80,7 +86,7 @@ static ssize_t send_in_place(struct actor *actor, size_t length)
 static ssize_t receive_in_place(struct actor *actor, size_t length)
 {
 	struct rdmafd_span span;
-	ssize_t count = rdmafd_peek(actor->end.fd, &span, 0);
+	ssize_t count = LIBRARY(peek, actor, &span, 0);
 
 	if (count < 0)
 		return -1;
@@ -183,14 +189,24 @@ static void receive_something(struct actor *actor)
 	actor->end.received += MAX(count, 0);
 }
 
-/* A number that close(2) frees is not safe for the other thread until that call returns. */
-static pthread_mutex_t plain_close = PTHREAD_MUTEX_INITIALIZER;
+static struct rdmafd_stream *stream_of(int fd)
+{
+	struct rdmafd_stream *stream = rdmafd_stream_new(fd);
 
+	REQUIRE(stream);
+	return stream;
+}
+
+/* The other thread may get the old number at once. A handle makes a plain close safe for it. */
 static void replace_descriptor(struct actor *actor, int fd)
 {
-	pthread_mutex_lock(&plain_close);
-	TRY(random_below(2) ? close(actor->end.fd) : rdmafd_close(actor->end.fd));
-	pthread_mutex_unlock(&plain_close);
+	if (actor->stream) {
+		TRY(close(actor->end.fd));
+		rdmafd_stream_free(actor->stream);
+		actor->stream = stream_of(fd);
+	} else {
+		TRY(rdmafd_close(actor->end.fd));
+	}
 	actor->end.fd = fd;
 }
 
@@ -222,7 +238,7 @@ static void disturb(struct actor *actor)
 		REQUIRE_EQ(actor->end.received, status.directions[RDMAFD_RECEIVE].cursor);
 		break;
 	default:
-		TRY(rdmafd_take_fast_path(fd));
+		TRY(LIBRARY(take_fast_path, actor));
 	}
 }
 
@@ -266,10 +282,12 @@ FIXTURE(interleave) {};
 
 FIXTURE_VARIANT(interleave) {
 	unsigned int ring, sequence;
+	bool handles;
 };
 
-FIXTURE_VARIANT_ADD(interleave, from_small_rings) { SMALLEST_RING, 1 };
-FIXTURE_VARIANT_ADD(interleave, from_default_rings) { 0, 3 };
+FIXTURE_VARIANT_ADD(interleave, from_small_rings) { SMALLEST_RING, 1, false };
+FIXTURE_VARIANT_ADD(interleave, from_default_rings) { 0, 3, false };
+FIXTURE_VARIANT_ADD(interleave, through_handles) { 0, 5, true };
 
 FIXTURE_SETUP(interleave) {}
 FIXTURE_TEARDOWN(interleave) {}
@@ -282,6 +300,8 @@ TEST_F(interleave, every_call)
 
 	actor_init(&actors[0], pair.near, variant->sequence);
 	actor_init(&actors[1], pair.far, variant->sequence + 1);
+	for (int i = 0; variant->handles && i < 2; i++)
+		actors[i].stream = stream_of(actors[i].end.fd);
 	thread = thread_start(act, &actors[0]);
 	act(&actors[1]);
 	thread_join(thread);

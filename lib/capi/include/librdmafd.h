@@ -2,8 +2,8 @@
 /*
  * librdmafd: RDMA connections as file descriptors. See librdmafd(3).
  *
- * A function returns -1 on failure, and sets errno. Each descriptor must be the
- * caller's own, and each pointer valid for what the function does with it.
+ * A function returns -1, or NULL, on failure, and sets errno. Each descriptor
+ * must be the caller's own, and each pointer valid for what the function does.
  */
 
 #ifndef LIBRDMAFD_H
@@ -17,6 +17,11 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 #include <rdmafd.h>
+
+/**
+ * A handle from rdmafd_stream_new().
+ */
+struct rdmafd_stream;
 
 /**
  * Bytes lent by rdmafd_reserve() or rdmafd_peek(). Do not copy one.
@@ -91,11 +96,10 @@ int rdmafd_shutdown(int fd, int how);
 /**
  * As close(2), and unmaps the rings.
  *
- * A program with threads must use this. close(2) frees the number before it
- * ends the fast path, so a thread that gets the number from dup(2) or
- * recvmsg(2) in between would send and receive on the old connection.
- * Without threads close(2) works, but leaves address space in use until the
- * number is next used with this library.
+ * close(2) frees the number before it ends the fast path, so a thread that got
+ * the number from dup(2) or recvmsg(2) in between would send and receive on
+ * the old connection. A program with threads must therefore close with this
+ * function, or send and receive through rdmafd_stream_new().
  */
 int rdmafd_close(int fd);
 
@@ -248,6 +252,66 @@ ssize_t rdmafd_send_buffer(int fd,
  * Their memory may then be changed. The only flag is MSG_DONTWAIT.
  */
 int rdmafd_wait_sent(int fd, uint64_t end, int flags);
+
+/**
+ * Makes a handle for sending and receiving on fd, or returns NULL.
+ *
+ * The fast path belongs to the handle and not to the number, so fd may be
+ * closed in any way, in any thread. After that, only free the handle.
+ */
+struct rdmafd_stream *rdmafd_stream_new(int fd);
+
+/**
+ * Frees a handle, if it is not null, and unmaps its rings. It closes nothing.
+ */
+void rdmafd_stream_free(struct rdmafd_stream *stream);
+
+/**
+ * As rdmafd_send(), on a handle.
+ */
+ssize_t rdmafd_stream_send(struct rdmafd_stream *stream,
+                           const void *data,
+                           size_t length,
+                           int flags);
+
+/**
+ * As rdmafd_recv(), on a handle.
+ */
+ssize_t rdmafd_stream_recv(struct rdmafd_stream *stream, void *data, size_t length, int flags);
+
+/**
+ * As rdmafd_sendv(), on a handle.
+ */
+ssize_t rdmafd_stream_sendv(struct rdmafd_stream *stream,
+                            const struct iovec *vector,
+                            size_t count,
+                            int flags);
+
+/**
+ * As rdmafd_recvv(), on a handle.
+ */
+ssize_t rdmafd_stream_recvv(struct rdmafd_stream *stream,
+                            const struct iovec *vector,
+                            size_t count,
+                            int flags);
+
+/**
+ * As rdmafd_reserve(), on a handle. End the span before freeing the handle.
+ */
+ssize_t rdmafd_stream_reserve(struct rdmafd_stream *stream,
+                              struct rdmafd_span *span,
+                              size_t length,
+                              int flags);
+
+/**
+ * As rdmafd_peek(), on a handle. End the span before freeing the handle.
+ */
+ssize_t rdmafd_stream_peek(struct rdmafd_stream *stream, struct rdmafd_span *span, int flags);
+
+/**
+ * As rdmafd_take_fast_path(), on a handle.
+ */
+int rdmafd_stream_take_fast_path(struct rdmafd_stream *stream);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -159,11 +159,10 @@ pub extern "C" fn rdmafd_shutdown(fd: c_int, how: c_int) -> c_int {
 
 /// As close(2), and unmaps the rings.
 ///
-/// A program with threads must use this. close(2) frees the number before it
-/// ends the fast path, so a thread that gets the number from dup(2) or
-/// recvmsg(2) in between would send and receive on the old connection.
-/// Without threads close(2) works, but leaves address space in use until the
-/// number is next used with this library.
+/// close(2) frees the number before it ends the fast path, so a thread that got
+/// the number from dup(2) or recvmsg(2) in between would send and receive on
+/// the old connection. A program with threads must therefore close with this
+/// function, or send and receive through rdmafd_stream_new().
 #[no_mangle]
 pub unsafe extern "C" fn rdmafd_close(fd: c_int) -> c_int {
     FastPath::of(fd).reset();

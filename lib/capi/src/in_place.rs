@@ -99,11 +99,25 @@ pub unsafe extern "C" fn rdmafd_reserve(
     length: usize,
     flags: c_int,
 ) -> ssize_t {
+    // SAFETY: the span is the caller's.
+    unsafe { reserve(FastPath::of(fd), fd, span, length, flags) }
+}
+
+/// # Safety
+///
+/// `span` must be null or writable, and `path` must outlive what it is lent.
+pub(crate) unsafe fn reserve(
+    path: &FastPath,
+    fd: c_int,
+    span: *mut Span,
+    length: usize,
+    flags: c_int,
+) -> ssize_t {
     let reserve = || {
-        let mut room = FastPath::of(fd).reserve(endpoint(fd), length, flags)?;
+        let mut room = path.reserve(endpoint(fd), length, flags)?;
         Ok((&raw mut *room, room))
     };
-    // SAFETY: the span is the caller's.
+    // SAFETY: by this function's contract.
     unsafe { Span::lend(span, RESERVED, reserve) }
 }
 
@@ -123,14 +137,22 @@ pub unsafe extern "C" fn rdmafd_commit(span: *mut Span, length: usize) -> c_int 
 /// bytes are provisional until rdmafd_consume(), which must follow.
 #[no_mangle]
 pub unsafe extern "C" fn rdmafd_peek(fd: c_int, span: *mut Span, flags: c_int) -> ssize_t {
+    // SAFETY: the span is the caller's.
+    unsafe { peek(FastPath::of(fd), fd, span, flags) }
+}
+
+/// # Safety
+///
+/// As for [`reserve`].
+pub(crate) unsafe fn peek(path: &FastPath, fd: c_int, span: *mut Span, flags: c_int) -> ssize_t {
     let peek = || {
-        let bytes = FastPath::of(fd).peek(endpoint(fd), flags)?;
+        let bytes = path.peek(endpoint(fd), flags)?;
         Ok((
             ptr::slice_from_raw_parts_mut(bytes.as_ptr().cast_mut().cast(), bytes.len()),
             bytes,
         ))
     };
-    // SAFETY: the span is the caller's.
+    // SAFETY: by this function's contract.
     unsafe { Span::lend(span, PEEKED, peek) }
 }
 

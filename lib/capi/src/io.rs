@@ -36,7 +36,8 @@ unsafe fn finish(slot: &mut MaybeUninit<Transfer<'_>>, mut progress: Progress) -
 ///
 /// The memory must be valid for `direction`.
 #[inline(always)]
-unsafe fn single(
+pub(crate) unsafe fn single(
+    path: &FastPath,
     fd: c_int,
     direction: Direction,
     data: *mut u8,
@@ -46,8 +47,7 @@ unsafe fn single(
     let mut slot = MaybeUninit::uninit();
     // SAFETY: by this function's contract.
     unsafe {
-        let progress =
-            FastPath::of(fd).begin(endpoint(fd), direction, data, length, flags, &mut slot);
+        let progress = path.begin(endpoint(fd), direction, data, length, flags, &mut slot);
         finish(&mut slot, progress)
     }
 }
@@ -55,14 +55,15 @@ unsafe fn single(
 /// # Safety
 ///
 /// The vector's memory must be valid for `direction`.
-unsafe fn vectored(
+pub(crate) unsafe fn vectored(
+    path: &FastPath,
     fd: c_int,
     direction: Direction,
     vector: *const iovec,
     count: usize,
     flags: c_int,
 ) -> ssize_t {
-    let (path, mut slot) = (FastPath::of(fd), MaybeUninit::uninit());
+    let mut slot = MaybeUninit::uninit();
     // SAFETY: by this function's contract.
     unsafe {
         let progress =
@@ -80,7 +81,16 @@ pub unsafe extern "C" fn rdmafd_send(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the memory is the caller's, and a send only reads it.
-    unsafe { single(fd, Direction::Send, data.cast_mut().cast(), length, flags) }
+    unsafe {
+        single(
+            FastPath::of(fd),
+            fd,
+            Direction::Send,
+            data.cast_mut().cast(),
+            length,
+            flags,
+        )
+    }
 }
 
 /// As recv(2), on the fast path whenever it can be had. Async-signal-safe.
@@ -92,7 +102,16 @@ pub unsafe extern "C" fn rdmafd_recv(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the memory is the caller's.
-    unsafe { single(fd, Direction::Receive, data.cast(), length, flags) }
+    unsafe {
+        single(
+            FastPath::of(fd),
+            fd,
+            Direction::Receive,
+            data.cast(),
+            length,
+            flags,
+        )
+    }
 }
 
 /// As rdmafd_send(), from a vector.
@@ -104,7 +123,7 @@ pub unsafe extern "C" fn rdmafd_sendv(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the memory is the caller's.
-    unsafe { vectored(fd, Direction::Send, vector, count, flags) }
+    unsafe { vectored(FastPath::of(fd), fd, Direction::Send, vector, count, flags) }
 }
 
 /// As rdmafd_recv(), into a vector.
@@ -116,7 +135,16 @@ pub unsafe extern "C" fn rdmafd_recvv(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the memory is the caller's.
-    unsafe { vectored(fd, Direction::Receive, vector, count, flags) }
+    unsafe {
+        vectored(
+            FastPath::of(fd),
+            fd,
+            Direction::Receive,
+            vector,
+            count,
+            flags,
+        )
+    }
 }
 
 /// Takes the fast path in both directions now, in place of after a few calls.

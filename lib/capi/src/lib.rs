@@ -11,6 +11,7 @@ mod error;
 mod in_place;
 mod io;
 mod share;
+mod stream;
 
 use std::ffi::c_int;
 
