@@ -3,13 +3,17 @@
 
 product := cli preload
 deadline := 600
-python := PYTHONPATH=$(top)/userspace-tests/python python3
+python := PYTHONPATH=$(top)/userspace-tests/python:. python3
 
-guest-tests := debian cpython
+guest-tests := debian node cpython
+soak-only := node
 on-request := cpython
 
 debian.command := CLUSTER=$(out)/cluster.tar $(python) -m tap .
 debian.needs := $(out)/cluster.tar
+
+node.command := $(python) -m tap node
+node.needs :=
 
 cpython.command := $(python) cpython.py
 cpython.deadline := 3600

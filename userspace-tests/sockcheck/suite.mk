@@ -27,6 +27,17 @@ guest-tests += tcp-$1 rdma-$1 fallback-$1
 endef
 $(foreach scenario,$(scenarios),$(eval $(call three-ways,$(scenario))))
 
+# These examine the shim itself, so plain TCP is no oracle for them.
+c-programs += numbers uring uring-by-syscall sandbox
+guest-tests += numbers uring uring-by-syscall sandbox
+$(foreach name,numbers uring uring-by-syscall,\
+	$(eval $(name).command := SERVER_NETNS=$$$$PEER_NETNS $(shim) $(out)/$(name) --rdma $$$$PEER_ADDR))
+uring.libs := -luring
+uring-by-syscall.sources := uring.c
+uring-by-syscall.cflags := -DBY_SYSCALL
+uring-by-syscall.libs := -l:liburing.a
+sandbox.command := $(shim) --verbose --rule rdma=198.51.100.1 $(out)/sandbox 127.0.0.1
+
 guest-tests += command.sh fallback.sh provider.sh
 provider.sh.needs := talk
 siw := provider.sh

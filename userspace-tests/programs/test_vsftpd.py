@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""vsftpd, whose seccomp filter kills a session for any system call that it does not expect."""
+
+from guest import LOCAL, ON_PEER, random_bytes, run, wait_for_listener
+from shimmed import SERVER, ProgramCase
+
+SIZE = 300_007
+
+
+class Vsftpd(ProgramCase):
+    def download_over_tcp(self, *options):
+        data = random_bytes(SIZE)
+        self.file("data", data)
+        (self.dir / "empty").mkdir()
+        settings = {
+            "listen": "YES",
+            "listen_address": LOCAL,
+            "listen_port": self.port,
+            "seccomp_sandbox": "YES",
+            "anonymous_enable": "YES",
+            "ftp_username": "tester",
+            "anon_root": self.dir,
+            "secure_chroot_dir": self.dir / "empty",
+        }
+        config = self.file("config", "".join(f"{k}={v}\n" for k, v in settings.items()))
+        wait_for_listener(self.port, self.start(*SERVER, *options, "vsftpd", config))
+        # A passive transfer makes the sandboxed session listen and accept, an active one connect.
+        for mode in ["--ftp-pasv"], ["--ftp-port", "-"]:
+            got = run(*ON_PEER, "curl", "-sS", *mode, f"ftp://{LOCAL}:{self.port}/data").stdout
+            self.assertSameBytes(got, data)
+
+    def test_a_sandboxed_session_serves_a_tcp_client(self):
+        self.download_over_tcp()
+
+    def test_a_sandboxed_session_under_rules_and_reports(self):
+        self.download_over_tcp("--verbose", "--rule", "tcp=*")
