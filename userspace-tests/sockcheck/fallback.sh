@@ -172,6 +172,30 @@ no_module() {
 	served tcp tcp tcp
 }
 
+# The shell talks once, and again for each line that it is given.
+idle_shell() {
+	undo() { modprobe rdmafd; }
+	local shell
+	mkfifo "$scratch/ports"
+	# shellcheck disable=SC2016
+	rdmafd run bash -c 'while read -r port; do exec 3<>"$0/$port"; printf hello >&3
+		read -rn5 <&3; exec 3>&-; echo "done $port"; done' "/dev/tcp/$PEER_ADDR" \
+		<"$scratch/ports" >"$scratch/shell" &
+	shell=$!
+	exec 9>"$scratch/ports"
+	for _ in before after; do
+		serve "$PEER_ADDR" rdmafd run 9>&-
+		echo "$port" >&9
+		await grep -q "done $port" "$scratch/shell"
+		served rdma
+		kill "${servers[-1]}"
+		await rmmod rdmafd
+		modprobe rdmafd
+		# Only a running server is left to stop.
+		servers[-1]=$shell
+	done
+}
+
 dead_link() {
 	undo() { tc qdisc delete dev "$LOCAL_NETDEV" root; }
 	serve "$PEER_ADDR" rdmafd run
@@ -207,5 +231,6 @@ check '--verbose' verbose
 check 'reports stay off the stream' reports_stay_off_the_stream
 check 'keepalive and TCP_USER_TIMEOUT notice a dead link, as on TCP' dead_link
 check 'a silent peer is given up, and remembered for that user' silence
+check 'an idle shell lets the module be reloaded, and then uses it' idle_shell
 check 'no module' no_module
 finish

@@ -5,6 +5,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 
 #define SELF "/proc/self/exe"
@@ -259,6 +260,16 @@ CLIENT(sockets_after_chroot_and_setuid)
 	if (!child)
 		socket_ping(warm(fd)), warm(dial()), _exit(0);
 	reap(child), tell();
+}
+
+/* The shim cannot open its device again here, so it must not close it with the last endpoint. */
+SERVER(sockets_after_the_device_is_hidden) { echo_until_told(listener); }
+CLIENT(sockets_after_the_device_is_hidden)
+{
+	int fd = warm(dial());
+	CHECK(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	CHECK(!mount("none", "/dev", "tmpfs", 0, NULL));
+	close(fd), warm(dial()), tell();
 }
 
 /* Installs a filter that kills the process for anything but read, write and exit. */

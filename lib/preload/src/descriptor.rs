@@ -14,7 +14,7 @@ use crate::raw::ProgramFd;
 use crate::settings::settings;
 use crate::stderr::say;
 use crate::table::{self, Hold, Role};
-use crate::{process, report};
+use crate::{device, process, report};
 
 /// From <linux/socket.h>.
 const SCM_PIDFD: c_int = 4;
@@ -44,6 +44,9 @@ extern "C" fn shim_replacing(fd: ProgramFd) -> Hold {
 #[no_mangle]
 extern "C" fn shim_closed(hold: Hold) {
     hold.release();
+    if table::take_lost_last_endpoint() {
+        device::release();
+    }
 }
 
 /// Follows a call that has returned `fd` as a new descriptor, or has failed with -1.

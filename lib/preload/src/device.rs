@@ -2,8 +2,10 @@
 
 //! The shim's own descriptor of `/dev/rdmafd`.
 //!
-//! It is opened for the first socket and kept at a high number, out of the program's way. The
-//! program may close it, and it is then opened again, unless a chroot has made that impossible.
+//! It is opened for the first socket and kept at a high number, out of the program's way, so that
+//! it still works after the process has given up its privileges. It keeps the module loaded, so it
+//! is closed with the last endpoint. The program may close it too. Neither happens if the device
+//! could not be opened again.
 
 use std::ffi::{c_char, c_int, c_uint};
 use std::mem::ManuallyDrop;
@@ -18,7 +20,7 @@ use crate::{process, Result};
 
 const NONE: RawFd = -1;
 static KEPT: AtomicI32 = AtomicI32::new(NONE);
-/// Set by chroot, after which the device may be out of reach.
+/// Set once the device may be out of reach, as after chroot.
 static IRREPLACEABLE: AtomicBool = AtomicBool::new(false);
 
 /// Runs `action` on the kept descriptor.
@@ -34,7 +36,7 @@ fn with_kept<T>(action: impl FnOnce(&Device) -> Result<T>) -> Result<T> {
 
 /// Whether the kept descriptor is still the device.
 fn is_kept() -> bool {
-    with_kept(Device::info).is_ok()
+    with_kept(Device::verify).is_ok()
 }
 
 /// Copies `device` to one of the last numbers that select(2) could use.
@@ -43,11 +45,12 @@ fn copy_high(device: &Device) -> Result<Fd> {
     raw::duplicate(device.as_fd(), limit - limit / 64 - 1)
 }
 
-/// Opens the device anew, keeps a copy of it, and runs `action` on it.
+/// Opens the device anew, and runs `action` on it. A copy is kept, if none is already.
 fn with_new<T>(action: impl FnOnce(&Device) -> Result<T>) -> Result<T> {
     let stale = KEPT.load(Relaxed);
     let device = Device::open_raw()?;
-    if let Some(Ok(copy)) = (!process::in_vfork_child()).then(|| copy_high(&device)) {
+    let should_keep = !process::in_vfork_child() && !is_kept();
+    if let Some(Ok(copy)) = should_keep.then(|| copy_high(&device)) {
         // If the copy has the stale number, another thread may be using it already.
         let fd = copy.as_raw_fd();
         if KEPT.compare_exchange(stale, fd, Relaxed, Relaxed).is_ok() || fd == stale {
@@ -63,8 +66,26 @@ fn with_new<T>(action: impl FnOnce(&Device) -> Result<T>) -> Result<T> {
 pub fn adopt(family: Family, flags: u32, socket: BorrowedFd<'_>) -> Result<Fd> {
     let create = |device: &Device| device.adopt(family, flags, socket).map(Fd::new);
     match with_kept(create) {
+        // Another thread may have closed the device, and a third have opened it since.
+        Err(Errno(libc::EBADF | libc::ENOTTY)) => with_new(create),
         Err(_) if !is_kept() => with_new(create),
         result => result,
+    }
+}
+
+/// Closes the kept descriptor, unless the process could not open the device again.
+pub fn release() {
+    let fd = KEPT.load(Relaxed);
+    if fd == NONE || IRREPLACEABLE.load(Relaxed) || !process::may_use_table() || !is_kept() {
+        return;
+    }
+    match Device::open_raw().map(|device| Fd::new(device.into())) {
+        Ok(_) if KEPT.compare_exchange(fd, NONE, Relaxed, Relaxed).is_ok() => {
+            // SAFETY: The number is still the shim's, and only this thread has taken it from `KEPT`.
+            drop(unsafe { Fd::from_raw_fd(fd) });
+        }
+        Ok(_) | Err(Errno(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {}
+        Err(_) => IRREPLACEABLE.store(true, Relaxed),
     }
 }
 

@@ -82,6 +82,9 @@ unsafe extern "C" fn adopt(fd: RawFd, domain: c_int, flags: c_int) {
     if let Err(errno) = installed {
         report::note_adoption_error(errno);
         table::replace(fd, unadopted_role(wildcard(family)));
+        if !table::has_endpoints() {
+            device::release();
+        }
     }
 }
 

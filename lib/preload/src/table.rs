@@ -18,7 +18,7 @@
 use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
 use rdmafd::status::Cause;
 use rdmafd::{Errno, FastPath, Opt};
@@ -62,6 +62,10 @@ const ONE_HOLD: u32 = ROLE + 1;
 static ENTRIES: [AtomicU32; 1 << 20] = [const { AtomicU32::new(0) }; 1 << 20];
 /// The highest number that has had a role.
 static HIGHEST: AtomicI32 = AtomicI32::new(0);
+/// How many numbers are believed to be endpoints.
+static ENDPOINTS: AtomicI32 = AtomicI32::new(0);
+/// Set when that count falls to zero, and cleared by [`take_lost_last_endpoint`].
+static LOST_LAST_ENDPOINT: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 fn load(fd: RawFd) -> u32 {
@@ -71,10 +75,26 @@ fn load(fd: RawFd) -> u32 {
 
 /// Changes an entry. One that would stay the same is not written, so its page stays shared.
 fn update(fd: RawFd, change: impl Fn(u32) -> u32) {
-    if let Some(entry) = ENTRIES.get(fd as usize) {
-        let changed = |old| Some(change(old)).filter(|new| *new != old);
-        let _ = entry.fetch_update(AcqRel, Acquire, changed);
+    let changed = |old| Some(change(old)).filter(|new| *new != old);
+    let exchange = |entry: &AtomicU32| entry.fetch_update(AcqRel, Acquire, changed).ok();
+    let Some(old) = ENTRIES.get(fd as usize).and_then(exchange) else {
+        return;
+    };
+    let endpoints = |entry| i32::from(role_in(entry).is_endpoint());
+    let gain = endpoints(change(old)) - endpoints(old);
+    if gain != 0 && ENDPOINTS.fetch_add(gain, Relaxed) + gain == 0 {
+        LOST_LAST_ENDPOINT.store(true, Relaxed);
     }
+}
+
+/// Whether any number is believed to be an endpoint.
+pub fn has_endpoints() -> bool {
+    ENDPOINTS.load(Relaxed) != 0
+}
+
+/// Whether the last endpoint has gone since this was last asked.
+pub fn take_lost_last_endpoint() -> bool {
+    LOST_LAST_ENDPOINT.load(Relaxed) && LOST_LAST_ENDPOINT.swap(false, Relaxed) && !has_endpoints()
 }
 
 /// Whether `fd` has `role`, and no thread is closing that number.
@@ -84,8 +104,12 @@ pub fn is_settled_as(fd: RawFd, role: Role) -> bool {
 }
 
 pub fn role(fd: RawFd) -> Role {
+    role_in(load(fd))
+}
+
+fn role_in(entry: u32) -> Role {
     use Role::*;
-    let code = load(fd) & ROLE;
+    let code = entry & ROLE;
     let known = [Endpoint, Other, Unreported, Unadopted, UnadoptedNoListen];
     let found = known.into_iter().find(|role| *role as u32 == code);
     found.unwrap_or(Unknown)

@@ -34,6 +34,12 @@ impl Device {
         Ok(Info::from(&info))
     }
 
+    /// Fails unless the descriptor is really the device. It costs less than [`Self::info`].
+    pub fn verify(&self) -> Result<()> {
+        // SAFETY: the request takes this structure, which asks for no entries.
+        unsafe { self.call(sys::RDMAFD_IOC_LIST, &mut list_request(0)) }.map(drop)
+    }
+
     /// Makes an endpoint.
     pub fn create(&self, family: Family, flags: u32) -> Result<OwnedFd> {
         self.create_with(family, flags, 0)
@@ -76,11 +82,7 @@ impl Device {
     /// Describes every endpoint of the caller's network namespace, and its recent failures.
     pub fn list(&self) -> Result<Vec<Status>> {
         let mut batch = vec![sys::rdmafd_status::default(); 64];
-        let mut list = sys::rdmafd_list {
-            capacity: batch.len() as u32,
-            entry_size: size_of::<sys::rdmafd_status>() as u32,
-            ..Default::default()
-        };
+        let mut list = list_request(batch.len() as u32);
         let mut all = Vec::new();
         loop {
             list.entries = batch.as_mut_ptr() as u64;
@@ -98,6 +100,14 @@ impl Device {
     unsafe fn call<T>(&self, request: u32, argument: &mut T) -> Result<usize> {
         // SAFETY: by this function's contract.
         unsafe { syscall::ioctl(self.0.as_raw_fd(), request, &raw mut *argument as usize) }
+    }
+}
+
+fn list_request(capacity: u32) -> sys::rdmafd_list {
+    sys::rdmafd_list {
+        capacity,
+        entry_size: size_of::<sys::rdmafd_status>() as u32,
+        ..Default::default()
     }
 }
 
