@@ -37,7 +37,7 @@ unsafe extern "C" fn shim_accept(
 ) -> Answer {
     // The real call refuses unknown flags, whatever the descriptor.
     let unknown_flags = flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0;
-    if unknown_flags || process::is_sandboxed() || !claims(listener, refused) {
+    if unknown_flags || !process::may_ioctl() || !claims(listener, refused) {
         return Answer::PASS;
     }
     let argument = sys::rdmafd_accept {
@@ -111,7 +111,7 @@ unsafe extern "C" fn shim_connect(
         let refusal = read_peer().ok().flatten().and_then(check);
         return refusal.map_or(Answer::PASS, |errno| Err(errno).into());
     }
-    if process::is_sandboxed() || !claims(fd, refused) {
+    if !process::may_ioctl() || !claims(fd, refused) {
         return Answer::PASS;
     }
     let peer = match read_peer() {

@@ -20,8 +20,16 @@ pub extern "C" fn claims(fd: ProgramFd, refused: bool) -> bool {
     match (process::is_sandboxed(), refused) {
         (false, false) => role(fd.raw()).is_endpoint(),
         (false, true) => probe(fd),
-        (true, _) => refused && role(fd.raw()) != Role::Other,
+        (true, false) => false,
+        (true, true) if process::may_ioctl() => role(fd.raw()).is_endpoint() || probe(fd),
+        (true, true) => role(fd.raw()) != Role::Other,
     }
+}
+
+/// Whether `fd` is an endpoint, and is now known as one, so that [`claims`] will take it.
+#[no_mangle]
+extern "C" fn shim_is_endpoint(fd: ProgramFd) -> bool {
+    process::may_use_table() && claims(fd, true) && claims(fd, false)
 }
 
 /// Returns `None` if `result` comes from a descriptor that is no endpoint after all.
@@ -29,7 +37,7 @@ pub fn confirm<T>(fd: ProgramFd, result: Result<T>) -> Option<Result<T>> {
     match result {
         Ok(_) | Err(Errno(libc::EAGAIN | libc::EINTR | libc::EINPROGRESS)) => Some(result),
         // Not every driver answers a foreign ioctl with ENOTTY.
-        Err(_) => (process::is_sandboxed() || probe(fd)).then_some(result),
+        Err(_) => (!process::may_ioctl() || probe(fd)).then_some(result),
     }
 }
 
@@ -42,7 +50,7 @@ pub fn dispatch(
     // SAFETY: The program has named this number in the call that is being served.
     let fd = unsafe { ProgramFd::new(fd) };
     let attempt = |refused| {
-        let claimed = !process::is_sandboxed() && claims(fd, refused);
+        let claimed = process::may_ioctl() && claims(fd, refused);
         claimed.then(|| confirm(fd, ours(fd.endpoint()).map(|()| 0)))?
     };
     deliver(attempt(false).unwrap_or_else(|| match theirs() {

@@ -25,6 +25,7 @@ mod options;
 mod process;
 mod raw;
 mod report;
+mod seccomp;
 mod settings;
 mod socket;
 mod startup;

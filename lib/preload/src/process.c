@@ -20,7 +20,11 @@ FORWARD(posix_spawnp)
 int prctl(int option, ...)
 {
 	ARGUMENTS(a, 4, option);
-	COUNTING_FILTER(option == PR_SET_SECCOMP, next_prctl()(option, a[0], a[1], a[2], a[3]));
+
+	if (option == PR_SET_SECCOMP)
+		ENTERING_SANDBOX(a[0] == SECCOMP_MODE_FILTER, a[1],
+				 next_prctl()(option, a[0], a[1], a[2], a[3]));
+	return next_prctl()(option, a[0], a[1], a[2], a[3]);
 }
 
 /* liburing makes its system calls without the C library, so its presence has to be enough. */

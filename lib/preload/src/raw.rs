@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawF
 
 use rdmafd::{sockaddr, Endpoint, Errno};
 
-use crate::Result;
+use crate::{process, Result};
 
 /// Makes a system call that returns an `int`, and leaves `errno` alone.
 macro_rules! syscall {
@@ -126,6 +126,7 @@ impl Drop for Fd {
 
 /// A new TCP socket, for the shim's own use.
 pub fn tcp_socket(family: u32) -> Result<Fd> {
+    process::check_unconfined()?;
     // SAFETY: This touches no memory.
     unsafe {
         syscall!(

@@ -17,6 +17,8 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -61,17 +63,19 @@
 	va_end(list)
 
 /*
- * Makes @call, and returns its result. If it @installs a seccomp filter, that
- * is counted first, since it may bind other threads at once.
+ * Makes @call, which enters seccomp's strict mode or, if it @has_filter,
+ * installs @filter, and returns its result. The sandbox is counted first,
+ * since it may bind other threads at once.
  */
-#define COUNTING_FILTER(installs, call)                 \
-	if (!(installs))                                \
-		return call;                            \
-	shim_count_filter(1);                           \
-	long result = call;                             \
-	if (result < 0)                                 \
-		shim_count_filter(-1);                  \
-	return result
+#define ENTERING_SANDBOX(has_filter, filter, call)                                      \
+	do {                                                                            \
+		bool ioctls = (has_filter) && shim_filter_allows_ioctls((void *)(filter)); \
+		shim_count_sandbox(1, ioctls);                                          \
+		long result = call;                                                     \
+		if (result < 0)                                                         \
+			shim_count_sandbox(-1, ioctls);                                 \
+		return result;                                                          \
+	} while (0)
 
 #pragma GCC visibility push(hidden)
 
@@ -110,6 +114,7 @@ long shim_accept_resume(struct shim_call *call, long result);
 long shim_connect_resume(struct shim_call *call, long result);
 
 bool shim_claims(int fd, bool refused);
+bool shim_is_endpoint(int fd);
 bool shim_plausible(const void *start, size_t length);
 void shim_adopt(int fd, int family, int flags);
 int shim_bind_reserved(int fd, struct sockaddr_in *address, int (*bind)(int, struct sockaddr_in *));
@@ -132,9 +137,10 @@ void shim_distrust_numbers(const char *facility);
 int shim_guarded_within(unsigned int first, unsigned int last);
 void shim_make_way(int fd);
 
-/* See process.rs and environment.rs. */
+/* See process.rs, seccomp.rs and environment.rs. */
 bool shim_is_sandboxed(void);
-void shim_count_filter(int change);
+void shim_count_sandbox(int change, bool allows_ioctls);
+bool shim_filter_allows_ioctls(const struct sock_fprog *filter);
 size_t shim_environment_room(char *const *environment);
 char *const *shim_environment(char *const *environment, char **room, size_t words);
 

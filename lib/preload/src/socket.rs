@@ -109,6 +109,7 @@ pub fn has_adopted(status: &sys::rdmafd_status) -> bool {
 
 /// Lends any adopted socket, unless RDMA has taken the endpoint past binding and listening.
 fn unconnected_socket(endpoint: Endpoint<'_>, status: &sys::rdmafd_status) -> Result<Option<Fd>> {
+    process::check_unconfined()?;
     match State::from_raw(status.state) {
         State::Connecting | State::Connected | State::Closed => Err(Errno(libc::EINVAL)),
         _ if has_adopted(status) => endpoint.socket().map(Fd::new).map(Some),
@@ -261,6 +262,7 @@ pub unsafe fn disconnect(fd: ProgramFd) -> Result<()> {
     if matches!(State::from_raw(status.state), State::Idle | State::Bound) {
         return Ok(());
     }
+    process::check_unconfined()?;
     let family = Family::from_raw(status.family as c_int).ok_or(Errno(libc::EINVAL))?;
     let flags = fd.socket_flags()?;
     let lent = match has_adopted(&status) {

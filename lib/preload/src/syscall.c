@@ -5,18 +5,10 @@
  */
 #include "shim.h"
 
-#include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
 FORWARD(syscall)
-
-static bool installs_filter(long number, int operation)
-{
-	if (number == SYS_seccomp)
-		return operation == SECCOMP_SET_MODE_STRICT || operation == SECCOMP_SET_MODE_FILTER;
-	return operation == PR_SET_SECCOMP;
-}
 
 /* Notes the descriptors that a successful call has handed out. */
 static void note_descriptors(long number, const long *a, long result)
@@ -79,6 +71,47 @@ static void note_descriptors(long number, const long *a, long result)
 	}
 }
 
+/* Serves a socket call on an endpoint, which the kernel has refused. */
+static long socket_call(long number, int fd, long a1, long a2, long a3, long a4, long a5)
+{
+	switch (number) {
+	case SYS_bind:
+		return bind(fd, (struct sockaddr *)a1, a2);
+	case SYS_listen:
+		return listen(fd, a1);
+	case SYS_accept:
+		return accept(fd, (struct sockaddr *)a1, (socklen_t *)a2);
+	case SYS_accept4:
+		return accept4(fd, (struct sockaddr *)a1, (socklen_t *)a2, a3);
+	case SYS_connect:
+		return connect(fd, (struct sockaddr *)a1, a2);
+	case SYS_shutdown:
+		return shutdown(fd, a1);
+	case SYS_getsockname:
+		return getsockname(fd, (struct sockaddr *)a1, (socklen_t *)a2);
+	case SYS_getpeername:
+		return getpeername(fd, (struct sockaddr *)a1, (socklen_t *)a2);
+	case SYS_setsockopt:
+		return setsockopt(fd, a1, a2, (void *)a3, a4);
+	case SYS_getsockopt:
+		return getsockopt(fd, a1, a2, (void *)a3, (socklen_t *)a4);
+	case SYS_sendto:
+		return sendto(fd, (void *)a1, a2, a3, (struct sockaddr *)a4, a5);
+	case SYS_recvfrom:
+		return recvfrom(fd, (void *)a1, a2, a3, (struct sockaddr *)a4, (socklen_t *)a5);
+	case SYS_sendmsg:
+		return sendmsg(fd, (struct msghdr *)a1, a2);
+	case SYS_recvmsg:
+		return recvmsg(fd, (struct msghdr *)a1, a2);
+	case SYS_sendmmsg:
+		return sendmmsg(fd, (struct mmsghdr *)a1, a2, a3);
+	case SYS_recvmmsg:
+		return recvmmsg(fd, (struct mmsghdr *)a1, a2, a3, (struct timespec *)a4);
+	}
+	errno = ENOTSOCK;
+	return -1;
+}
+
 /* This is not inlined, so that the fast path's ioctls do not pay for its frame. */
 static __attribute__((noinline)) long watch(long number, long a0, long a1, long a2, long a3, long a4,
 					    long a5)
@@ -100,16 +133,25 @@ static __attribute__((noinline)) long watch(long number, long a0, long a1, long 
 		shim_cloning(a0);
 		break;
 	case SYS_seccomp:
-	case SYS_prctl: {
-		COUNTING_FILTER(installs_filter(number, a0),
-				next_syscall()(number, a0, a1, a2, a3, a4, a5));
-	}
+		if ((int)a0 == SECCOMP_SET_MODE_STRICT || (int)a0 == SECCOMP_SET_MODE_FILTER)
+			ENTERING_SANDBOX((int)a0 == SECCOMP_SET_MODE_FILTER, a2,
+					 next_syscall()(number, a0, a1, a2));
+		break;
+	case SYS_prctl:
+		if ((int)a0 == PR_SET_SECCOMP)
+			return prctl(a0, a1, a2, a3, a4);
+		break;
 	}
 
+	int saved = errno;
 	long result = next_syscall()(number, a0, a1, a2, a3, a4, a5);
 
-	if (result >= 0)
+	if (result >= 0) {
 		note_descriptors(number, (long[]){ a0, a1, a2, a3 }, result);
+	} else if (result == -1 && errno == ENOTSOCK && shim_is_endpoint(a0)) {
+		errno = saved;
+		return socket_call(number, a0, a1, a2, a3, a4, a5);
+	}
 	return result;
 }
 

@@ -156,18 +156,18 @@ impl Arguments {
             how,
         } = self;
         let is_file_call = how & SOCKET_CALL == 0;
-        if process::is_sandboxed() {
-            if is_file_call || !claims(fd, how & REFUSED != 0) {
-                return Answer::PASS;
-            }
-            // SAFETY: By this function's contract.
-            return unsafe { SandboxedTransfer::begin(call, self) };
-        }
-        if is_file_call {
+        if is_file_call && !process::is_sandboxed() {
             table::count_use(fd);
         }
         if !claims(fd, how & REFUSED != 0) {
             return Answer::PASS;
+        }
+        if !process::may_ioctl() {
+            if is_file_call {
+                return Answer::PASS;
+            }
+            // SAFETY: By this function's contract.
+            return unsafe { SandboxedTransfer::begin(call, self) };
         }
         let may_lease = table::is_settled_as(fd.raw(), Role::Endpoint)
             && process::may_lease()
@@ -254,7 +254,7 @@ impl LibraryTransfer {
     }
 }
 
-/// A socket call in a sandbox, made of plain reads or writes.
+/// A socket call in a sandbox that forbids ioctls, made of plain reads or writes.
 ///
 /// # Invariants
 ///
