@@ -497,10 +497,26 @@ enum rdmafd_failure {
 	RDMAFD_FAILURE_LOOPBACK = 9,
 	/* The peer was silent a short while ago, so RDMA was not tried. */
 	RDMAFD_FAILURE_REMEMBERED = 10,
-	/* RDMAFD_OPT_TRANSPORTS, or SO_BINDTODEVICE, ruled RDMA out. */
+	/* RDMAFD_OPT_TRANSPORTS, or a client's SO_BINDTODEVICE, ruled RDMA out. */
 	RDMAFD_FAILURE_DISABLED = 11,
 	/* A holder's control page made no sense. */
 	RDMAFD_FAILURE_CONTROL_PAGE = 12,
+	/* RDMA would bypass a guard of the socket; the code is an enum rdmafd_guard. */
+	RDMAFD_FAILURE_GUARDED = 13,
+};
+
+/* Checks that TCP makes on a socket's packets, and that RDMA cannot make. */
+enum rdmafd_guard {
+	/* A socket filter, or a program that chooses among SO_REUSEPORT sockets */
+	RDMAFD_GUARD_FILTER = 1,
+	/* IP_MINTTL or IPV6_MINHOPCOUNT */
+	RDMAFD_GUARD_HOP_LIMIT = 2,
+	/* A key of TCP_MD5SIG or of TCP-AO */
+	RDMAFD_GUARD_SIGNATURE = 3,
+	/* An IPsec policy of the socket, or of its network namespace */
+	RDMAFD_GUARD_IPSEC = 4,
+	/* TCP_REPAIR */
+	RDMAFD_GUARD_REPAIR = 5,
 };
 
 /**

@@ -2,19 +2,19 @@
 
 //! rdmafd: an RDMA connection as a file descriptor.
 //!
-//! `docs/architecture.md` is the map. Dependencies run from `control` and `endpoint`, through
-//! `listener` and `connection`, down to `protocol` and `abstractions`.
+//! `docs/architecture.md` is the map. Imports point down this list, and every layer may use
+//! `protocol`: `front`, `endpoint`, `stream`, `link`, `common`, `abstractions`.
 //!
 //! # Lock order
 //!
 //! Outermost first. No lock is held while user memory is touched, or while waiting for a process.
 //!
-//! 1. `Endpoint::state`
-//! 2. `Ports::shared`, then `Port::bound`; or `Stream::lifecycle`
+//! 1. `Endpoint::state`, then `Endpoint::settings`
+//! 2. `Ports::table`, then `Port::ids`; or `Stream::lifecycle`
 //! 3. rdma_cm's handler mutex; or a socket's lock, then `mmap_lock`
-//! 4. `Port::listeners`, then `Listener::state`
+//! 4. `Port::members`; or `Listener::state`
 //! 5. `Stream::engine`
-//! 6. The rest, none of which nest
+//! 6. The rest, of which only `Attempt::waiting_since` is held around another, `Peers::hosts`
 
 mod abstractions;
 mod common;
@@ -29,10 +29,18 @@ mod link;
 mod protocol;
 mod stream;
 
-use abstractions::os::{misc, module::Global, work::WorkQueue};
-use common::{quota, registry};
-use endpoint::{port, reachability};
-use front::{control, tokens};
+use abstractions::os::{
+    misc,
+    module::Installed,
+    work::{Kind, WorkQueue},
+};
+use common::{
+    queues::{self, COMPLETIONS, HOUSEKEEPING, TEARDOWN},
+    quota::{Accounts, ACCOUNTS},
+    registry::{Registry, REGISTRY},
+};
+use endpoint::{Peers, Ports, PEERS, PORTS};
+use front::{Control, Tokens, TOKENS};
 use kernel::prelude::*;
 
 module! {
@@ -56,68 +64,44 @@ module! {
     },
 }
 
-/// Everything that endpoints share.
-#[pin_data]
-struct Driver {
-    /// Runs the engines of connections that no thread is waiting on.
-    completions: WorkQueue,
-    /// Sets connections up, and keeps their time.
-    housekeeping: WorkQueue,
-    /// Destroys queue pairs, a few at a time. A process that exits may leave thousands, and rxe
-    /// spins while it destroys one: with a worker for each, what they wait for would never run.
-    teardown: WorkQueue,
-    #[pin]
-    accounts: quota::Accounts,
-    #[pin]
-    ports: port::Ports,
-    #[pin]
-    reachability: reachability::Reachability,
-    #[pin]
-    registry: registry::Registry,
-    #[pin]
-    tokens: tokens::Tokens,
-}
-
-static DRIVER: Global<Driver> = Global::new();
-
-fn driver() -> &'static Driver {
-    DRIVER.get()
-}
-
+/// Owns the state of each layer. The fields are dropped in this order.
 struct Rdmafd {
-    _device: Pin<KBox<misc::Registration<control::Control>>>,
-    driver: Pin<KBox<Driver>>,
+    _device: Pin<KBox<misc::Registration<Control>>>,
+    _tokens: Installed<Tokens>,
+    _ports: Installed<Ports>,
+    _peers: Installed<Peers>,
+    _registry: Installed<Registry>,
+    _accounts: Installed<Accounts>,
+    _queues: [Installed<WorkQueue>; 3],
 }
 
 impl kernel::Module for Rdmafd {
-    fn init(module: &'static ThisModule) -> Result<Self> {
-        let driver = KBox::pin_init(
-            try_pin_init!(Driver {
-                completions: WorkQueue::urgent(c"rdmafd_completions")?,
-                housekeeping: WorkQueue::unbound(c"rdmafd")?,
-                teardown: WorkQueue::limited(c"rdmafd_teardown", 16)?,
-                accounts <- quota::Accounts::new(),
-                ports <- port::Ports::new(),
-                reachability <- reachability::Reachability::new()?,
-                registry <- registry::Registry::new(),
-                tokens <- tokens::Tokens::new(),
-            }),
-            GFP_KERNEL,
-        )?;
-        // SAFETY: Every user of the driver starts from the device, which is registered below. It
-        // then holds a reference to the module, or is work that `drop` waits for.
-        unsafe { DRIVER.install(&driver) };
-        Ok(Self {
-            _device: KBox::pin_init(misc::Registration::new(c"rdmafd", module), GFP_KERNEL)?,
-            driver,
-        })
+    fn init(_: &'static ThisModule) -> Result<Self> {
+        // SAFETY: Every user of this state starts from the device, which is registered last. It
+        // then holds a reference to the module, or is work that `drop` waits for. Work waits for a
+        // delay only while a file or a stream holds such a reference.
+        unsafe {
+            Ok(Self {
+                _queues: [
+                    COMPLETIONS.install(WorkQueue::new(c"rdmafd_completions", Kind::Urgent))?,
+                    HOUSEKEEPING.install(WorkQueue::new(c"rdmafd", Kind::Unbound))?,
+                    TEARDOWN.install(WorkQueue::new(c"rdmafd_teardown", Kind::Limited(16)))?,
+                ],
+                _accounts: ACCOUNTS.install(Accounts::new())?,
+                _registry: REGISTRY.install(Registry::new())?,
+                _peers: PEERS.install(Peers::new()?)?,
+                _ports: PORTS.install(Ports::new())?,
+                _tokens: TOKENS.install(Tokens::new())?,
+                _device: KBox::pin_init(misc::Registration::new(c"rdmafd"), GFP_KERNEL)?,
+            })
+        }
     }
 }
 
 impl Drop for Rdmafd {
     fn drop(&mut self) {
-        self.driver.completions.drain();
-        self.driver.housekeeping.drain();
-        self.driver.teardown.drain();
+        queues::completions().drain();
+        queues::housekeeping().drain();
+        queues::teardown().drain();
     }
 }

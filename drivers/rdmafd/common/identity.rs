@@ -1,22 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is fixed about an endpoint from its creation, whoever comes to hold it.
+//! What an endpoint and its stream share, whoever comes to hold them: an owner, a name, and the
+//! ways to wake a program.
 
 use crate::{
     abstractions::os::{
-        address::AF_INET6,
         inode,
+        sigio::{Band, Sigio},
+        socket::hold::PortHold,
         task::{MemoryCgroup, Net, User},
-        wait::WaitQueue,
+        wait::{events, WaitQueue},
     },
     common::{
-        address,
         quota::{Account, Charge, Pages, Resource},
         uapi,
     },
+    protocol::endpoint::address::{encode, in_family},
 };
-use core::net::{SocketAddr, SocketAddrV6};
-use kernel::{prelude::*, sync::Arc};
+use core::{mem::replace, net::SocketAddr};
+use kernel::{
+    prelude::*,
+    sync::{new_spinlock, Arc, SpinLock},
+};
 use zerocopy::FromZeros;
 
 /// An estimate of an endpoint with its file and its inode.
@@ -33,7 +38,7 @@ pub(crate) struct Owner {
 impl Owner {
     pub(crate) fn current() -> Result<Arc<Self>> {
         let owner = Self {
-            net: Net::current(),
+            net: Net::current()?,
             user: User::effective(),
             account: Account::current()?,
             cgroup: MemoryCgroup::current(),
@@ -79,6 +84,13 @@ pub(crate) struct Identity {
     owner: Arc<Owner>,
     #[pin]
     pollers: WaitQueue,
+    sigio: Sigio,
+    /// What `SIGIO` reports for the next change of state, if it is raised at all.
+    #[pin]
+    next_change: SpinLock<Option<Band>>,
+    /// A client's name in TCP's port space. It is here so that it lasts as long as the stream.
+    #[pin]
+    port: SpinLock<Option<PortHold>>,
     _memory: Charge,
 }
 
@@ -91,6 +103,9 @@ impl Identity {
             adopted,
             owner,
             pollers <- WaitQueue::new(),
+            sigio: Sigio::new(),
+            next_change <- new_spinlock!(Some(Band::Readable)),
+            port <- new_spinlock!(None),
             _memory: memory,
         });
         Arc::pin_init(identity, GFP_KERNEL_ACCOUNT)
@@ -126,19 +141,44 @@ impl Identity {
         &self.pollers
     }
 
+    /// The files that have `O_ASYNC`.
+    pub(crate) fn sigio(&self) -> &Sigio {
+        &self.sigio
+    }
+
     /// Announces `events`, and returns whether anyone was waiting.
     pub(crate) fn wake(&self, events: u32) -> bool {
+        if self.sigio.is_wanted() {
+            let bands = [
+                (events::READABLE, Band::Readable),
+                (events::WRITABLE, Band::Writable),
+                (events::ERROR, Band::Error),
+            ];
+            for (_, band) in bands.iter().filter(|(bits, _)| events & bits != 0) {
+                self.sigio.raise(*band);
+            }
+        }
         self.pollers.wake(events)
     }
 
-    /// Announces a change of state, which concerns every waiter.
+    /// Announces a change of state, which concerns every waiter. It may take a spinlock.
     pub(crate) fn wake_all(&self) -> bool {
+        // After the end of a connect, every change is one that a read would report.
+        let band = self.next_change.lock().replace(Band::Readable);
+        if let Some(band) = band {
+            self.sigio.raise(band);
+        }
         self.pollers.wake_all()
+    }
+
+    /// Says how a connect has ended, for the [`Self::wake_all`] that follows.
+    pub(crate) fn signal_next_change_as(&self, band: Option<Band>) {
+        *self.next_change.lock() = band;
     }
 
     /// Whether [`Self::wake_early`] reaches everyone who must hear of new data.
     pub(crate) fn may_wake_early(&self) -> bool {
-        self.pollers.has_waiters()
+        self.pollers.has_waiters() && !self.sigio.is_wanted()
     }
 
     /// Has pollers look again, although no event is certain. Callable from any context.
@@ -146,19 +186,16 @@ impl Identity {
         self.pollers.wake(0);
     }
 
-    /// An address as this endpoint's family writes it: an IPv6 one sees IPv4 as mapped.
-    pub(crate) fn in_family(&self, address: SocketAddr) -> SocketAddr {
-        match address {
-            SocketAddr::V4(v4) if self.family == AF_INET6 => {
-                SocketAddrV6::new(v4.ip().to_ipv6_mapped(), v4.port(), 0, 0).into()
-            }
-            _ => address,
-        }
+    /// Keeps a client's name taken, or with `None` frees it.
+    pub(crate) fn hold_port(&self, hold: Option<PortHold>) {
+        // Freeing a name may sleep, so it must not happen under the spinlock.
+        let old = replace(&mut *self.port.lock(), hold);
+        drop(old);
     }
 
     /// An address as user space is given it.
     pub(crate) fn present(&self, address: SocketAddr) -> uapi::rdmafd_address {
-        address::encode(self.in_family(address))
+        encode(in_family(address, self.family))
     }
 
     /// A status with the fields that never change.

@@ -2,7 +2,6 @@
 
 //! What every layer uses: owners and their quotas, options, failures, the listing and the ABI.
 
-pub(crate) mod address;
 pub(crate) mod identity;
 pub(crate) mod queues;
 pub(crate) mod quota;

@@ -5,9 +5,12 @@
 use crate::{
     abstractions::{
         self,
-        os::task::{self, User},
+        os::{
+            module::Global,
+            task::{self, User},
+        },
     },
-    driver, module_parameters,
+    module_parameters,
 };
 use kernel::{
     prelude::*,
@@ -63,6 +66,8 @@ impl Resource {
 /// One user's holdings, indexed by [`Resource`].
 type Holdings = [Atomic<usize>; 4];
 
+pub(crate) static ACCOUNTS: Global<Accounts> = Global::new();
+
 /// Every user who has used the module.
 #[pin_data]
 pub(crate) struct Accounts {
@@ -84,7 +89,7 @@ impl Account {
     /// The account that answers for the caller.
     pub(crate) fn current() -> Result<Self> {
         let user = User::accountable();
-        let mut users = driver().accounts.users.lock();
+        let mut users = ACCOUNTS.get().users.lock();
         if let Some(holdings) = users.get(&user) {
             return Ok(Self(holdings.clone()));
         }

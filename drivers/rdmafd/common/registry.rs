@@ -3,7 +3,10 @@
 //! Everything that `RDMAFD_IOC_LIST` shows, and the module's totals.
 
 use crate::{
-    abstractions::os::task::{now, NetId, User},
+    abstractions::os::{
+        module::Global,
+        task::{now, NetId, User},
+    },
     common::uapi::{rdmafd_counters, rdmafd_status},
 };
 use core::time::Duration;
@@ -73,9 +76,11 @@ pub(crate) struct Registry {
     entries: Mutex<Entries>,
 }
 
+pub(crate) static REGISTRY: Global<Registry> = Global::new();
+
 /// The module's one registry.
 pub(crate) fn registry() -> &'static Registry {
-    &crate::driver().registry
+    REGISTRY.get()
 }
 
 fn add(sum: &mut rdmafd_counters, more: &rdmafd_counters) {

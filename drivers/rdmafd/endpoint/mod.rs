@@ -1,74 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a descriptor refers to: something that binds, listens or connects, as a socket does.
+//! An endpoint: something that binds, listens or connects, as a socket does.
+//!
+//! This layer has all of TCP fallback. It knows nothing of how a program holds an endpoint.
 
-mod accept;
-mod calls;
-mod fallback;
-mod file;
+mod carrier;
+mod connect;
 mod listener;
-pub(crate) mod port;
-pub(crate) mod reachability;
-mod setup;
+mod port;
 mod sockopts;
-mod status;
+mod state;
+
+pub(crate) use carrier::Carrier;
+pub(crate) use connect::{Peers, PEERS};
+pub(crate) use port::{Ports, PORTS};
 
 use crate::{
-    abstractions::os::{address::AF_INET, socket::Socket, stream_file},
-    common::{
-        direction::Direction,
-        failure::Failure,
-        identity::Identity,
-        options::Options,
-        registry::{registry, Key, Reservation},
+    abstractions::os::{
+        socket::Socket,
+        wait::{events, on_queues, PollTable},
     },
-    endpoint::{listener::Listener, port::Binding},
-    protocol::subnet::Subnet,
+    common::{
+        check,
+        direction::Direction,
+        identity::Identity,
+        registry::{registry, Key, Listed, Reservation},
+        uapi::{self, rdmafd_status},
+    },
+    protocol::{errno, subnet::Subnet},
     stream::{Phase, Stream, WaitPolicy},
 };
-use core::{
-    mem::replace,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-};
+use carrier::{SHUT_RD, SHUT_RDWR, SHUT_WR};
+use core::{mem::replace, net::SocketAddr};
 use kernel::{
-    fs::File,
     prelude::*,
-    sync::{aref::ARef, lock::mutex::MutexGuard, new_mutex, new_spinlock, Arc, Mutex, SpinLock},
+    sync::{new_mutex, new_spinlock, Arc, Mutex, SetOnce, SpinLock},
 };
 use sockopts::Settings;
+use state::{Connecting, Queue, State};
 use zerocopy::FromZeros;
 
-enum Role {
-    Idle,
-    Bound(Binding),
-    Listening {
-        listener: Arc<Listener>,
-        /// Its RDMA address, or why only TCP listens.
-        binding: Result<Binding, Failure>,
-        /// The next accept looks at TCP's queue first.
-        tcp_first: bool,
-    },
-    /// The connection is in `Endpoint::connection`.
-    Stream {
-        /// `connect` has reported success.
-        announced: bool,
-    },
-    /// The adopted socket carries the connection, for this reason.
-    Tcp(Failure),
-}
-
-struct State {
-    role: Role,
-    options: Options,
-    subnets: Option<Arc<KVec<Subnet>>>,
-    /// The address that `bind` gave it, which is canonical.
-    source: Option<SocketAddr>,
-    /// The adopted socket. It stays until the file is released, since pollers wait on it.
-    socket: Option<Socket>,
-    settings: Settings,
-    /// Why the last connect or listen failed, and left it idle.
-    setback: Option<Failure>,
-    key: Option<Key>,
+/// A connection that a listener offers to `accept`.
+pub(crate) enum Accepted {
+    Rdma(Arc<Endpoint>),
+    Tcp(Socket),
 }
 
 #[pin_data]
@@ -76,167 +51,260 @@ pub(crate) struct Endpoint {
     identity: Arc<Identity>,
     #[pin]
     state: Mutex<State>,
-    /// Changed under `state`, but apart from it, so that I/O and `mmap` need not take that.
+    /// A copy of the state's stream, so that I/O and `mmap` need not take that mutex.
     #[pin]
-    connection: SpinLock<Option<Arc<Stream>>>,
-}
-
-/// What carries an endpoint's bytes.
-enum Carrier {
-    Rdma(Arc<Stream>),
-    /// An adopted socket. One that is not connected gives the right errors.
-    Tcp(Socket),
-    None,
+    stream: SpinLock<Option<Arc<Stream>>>,
+    #[pin]
+    settings: Mutex<Settings>,
+    /// Its place in the listing. An accepted endpoint needs none, since its stream has one.
+    key: SetOnce<Key>,
 }
 
 impl Endpoint {
-    /// Makes an endpoint that is neither bound nor connected, and its file.
-    pub(crate) fn open(
-        identity: Arc<Identity>,
-        socket: Option<Socket>,
-        nonblocking: bool,
-    ) -> Result<ARef<File>> {
-        let room = Reservation::new()?;
-        let options = Options::new(identity.adopted());
-        let this = Self::new(
-            identity,
-            Role::Idle,
-            options,
-            socket,
-            Settings::default(),
-            None,
-        )?;
-        let file = stream_file::create(this.clone(), this.identity.id(), nonblocking)?;
-        let key = registry().insert(room, this.identity.owner().net().id(), this.clone());
-        this.state.lock().key = Some(key);
-        Ok(file)
+    /// Makes an endpoint that is neither bound nor connected. It lasts until [`Self::close`].
+    pub(crate) fn open(identity: Arc<Identity>, socket: Option<Socket>) -> Result<Arc<Self>> {
+        let (room, net) = (Reservation::new()?, identity.owner().net().id());
+        let state = State::new(identity.clone(), socket);
+        let this = Self::new(identity, state, Settings::default())?;
+        this.key
+            .populate(registry().insert(room, net, this.clone()));
+        Ok(this)
     }
 
-    fn new(
-        identity: Arc<Identity>,
-        role: Role,
-        options: Options,
-        socket: Option<Socket>,
-        settings: Settings,
-        connection: Option<Arc<Stream>>,
-    ) -> Result<Arc<Self>> {
+    fn new(identity: Arc<Identity>, state: State, settings: Settings) -> Result<Arc<Self>> {
+        let stream = state.stream().cloned();
         let endpoint = pin_init!(Self {
             identity,
-            state <- new_mutex!(State {
-                role,
-                options,
-                subnets: None,
-                source: None,
-                socket,
-                settings,
-                setback: None,
-                key: None,
-            }),
-            connection <- new_spinlock!(connection),
+            state <- new_mutex!(state),
+            stream <- new_spinlock!(stream),
+            settings <- new_mutex!(settings),
+            key: SetOnce::new(),
         });
         Arc::pin_init(endpoint, GFP_KERNEL_ACCOUNT)
     }
 
-    fn connection(&self) -> Option<Arc<Stream>> {
-        self.connection.lock().clone()
+    /// The last holder has let go. Call it once. It may wait for unsent bytes, as `SO_LINGER` does.
+    pub(crate) fn close(&self) {
+        let stream = self.with_state(State::close);
+        if let Some(key) = self.key.copy() {
+            registry().remove(key, &FromZeros::new_zeroed());
+        }
+        if let Some(stream) = stream {
+            stream.linger();
+        }
     }
 
-    /// Locks the state, and brings it up to date if TCP has taken over from the connection.
-    fn lock(&self) -> MutexGuard<'_, State> {
+    /// Runs `body` on the state, which is brought up to date first.
+    fn with_state<R>(&self, body: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
-        if let Some(Phase::Replaced(why)) = self.connection().map(|connection| connection.phase()) {
-            self.change_role(&mut state, Role::Tcp(why));
-        }
-        state
+        state.refresh();
+        let result = body(&mut state);
+        // The old stream may be freed, which must not happen under the spinlock.
+        let old = replace(&mut *self.stream.lock(), state.stream().cloned());
+        drop(old);
+        result
     }
 
-    /// Takes on a new role, and lets go of what the old one had.
-    fn change_role(&self, state: &mut State, role: Role) {
-        match replace(&mut state.role, role) {
-            Role::Listening { listener, .. } => listener.close(),
-            Role::Stream { .. } => {
-                let connection = self.connection.lock().take();
-                if let Some(connection) = connection {
-                    connection.release();
-                }
-            }
-            Role::Idle | Role::Bound(_) | Role::Tcp(_) => {}
-        }
+    fn with_settings<R>(&self, body: impl FnOnce(&mut Settings) -> R) -> R {
+        body(&mut self.settings.lock())
     }
 
-    /// What carries its bytes now. An RDMA connection may still be connecting.
-    fn carrier(&self) -> Carrier {
-        match self.connection() {
-            Some(connection) if !matches!(connection.phase(), Phase::Replaced(_)) => {
-                Carrier::Rdma(connection)
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// Its stream, which may still be connecting or may have failed.
+    pub(crate) fn stream(&self) -> Option<Arc<Stream>> {
+        self.stream.lock().clone()
+    }
+
+    /// Its stream, if the handshake has succeeded. TCP will then never carry it.
+    pub(crate) fn established(&self) -> Option<Arc<Stream>> {
+        self.stream()
+            .filter(|stream| matches!(stream.phase(), Phase::Open))
+    }
+
+    /// As [`Self::established`], with the error for a call that only an RDMA stream has.
+    pub(crate) fn require_stream(&self) -> Result<Arc<Stream>> {
+        self.established().ok_or_else(|| {
+            if self.with_state(|state| state.has_fallen_back()) {
+                EOPNOTSUPP
+            } else {
+                ENOTCONN
             }
-            _ => {
-                let state = self.lock();
-                let socket = || state.socket.clone().map_or(Carrier::None, Carrier::Tcp);
-                self.connection().map_or_else(socket, Carrier::Rdma)
-            }
+        })
+    }
+
+    /// What carries its bytes now. An RDMA stream may still be connecting.
+    pub(crate) fn carrier(&self) -> Carrier {
+        match self.stream() {
+            Some(stream) if !matches!(stream.phase(), Phase::Replaced(_)) => Carrier::Rdma(stream),
+            _ => self.with_state(|state| state.carrier()),
         }
     }
 
     /// As [`Self::carrier`], once a handshake that is under way has ended.
-    fn settled_carrier(&self, direction: Direction, policy: WaitPolicy) -> Result<Carrier> {
+    pub(crate) fn settled_carrier(&self, way: Direction, policy: WaitPolicy) -> Result<Carrier> {
         loop {
             match self.carrier() {
-                Carrier::Rdma(connection)
-                    if matches!(connection.phase(), Phase::Connecting | Phase::Replaced(_)) =>
+                Carrier::Rdma(stream)
+                    if matches!(stream.phase(), Phase::Connecting | Phase::Replaced(_)) =>
                 {
-                    connection.wait_for_handshake(direction, policy)?;
+                    stream.wait_for_handshake(way, policy)?;
                 }
                 carrier => return Ok(carrier),
             }
         }
     }
 
-    /// The connection, for calls that only an open RDMA one has.
-    fn open_connection(&self) -> Result<Arc<Stream>> {
-        match self.connection() {
-            Some(connection) if matches!(connection.phase(), Phase::Open) => Ok(connection),
-            _ if matches!(self.lock().role, Role::Tcp(_)) => Err(EOPNOTSUPP),
-            _ => Err(ENOTCONN),
+    pub(crate) fn is_listening(&self) -> bool {
+        self.with_state(|state| state.listener().is_some())
+    }
+
+    /// The events that `poll` reports.
+    pub(crate) fn readiness(&self, table: Option<&PollTable<'_>>) -> u32 {
+        let (listener, carrier) =
+            self.with_state(|state| (state.listener().cloned(), state.carrier()));
+        match listener {
+            Some(listener) if listener.is_ready() => events::READABLE,
+            Some(_) => carrier.poll(table) & events::READABLE,
+            None => carrier.poll(table),
         }
     }
 
-    fn wildcard(&self) -> SocketAddr {
-        let any: IpAddr = match self.identity.family() {
-            AF_INET => Ipv4Addr::UNSPECIFIED.into(),
-            _ => Ipv6Addr::UNSPECIFIED.into(),
+    pub(crate) fn local_address(&self) -> Result<SocketAddr> {
+        match self.carrier() {
+            Carrier::Rdma(stream) => Ok(stream.addresses()?.0),
+            _ => self.with_state(|state| state.bound_address()),
+        }
+    }
+
+    pub(crate) fn bind(&self, address: SocketAddr) -> Result {
+        self.with_state(|state| state.bind(address))
+    }
+
+    pub(crate) fn listen(&self, backlog: u32) -> Result {
+        self.with_state(|state| state.listen(backlog))
+    }
+
+    /// Limits the peers that it takes as a listener. An empty list allows all.
+    pub(crate) fn allow(&self, subnets: KVec<Subnet>) -> Result {
+        let list = (!subnets.is_empty()).then(|| Arc::new(subnets, GFP_KERNEL_ACCOUNT));
+        let list = list.transpose()?;
+        self.with_state(|state| state.allow(list));
+        Ok(())
+    }
+
+    /// Offers the next connection and its peer's address to `open`. If `open` fails, an RDMA
+    /// connection stays in the queue.
+    pub(crate) fn accept<T>(
+        &self,
+        nonblocking: bool,
+        open: impl Fn(Accepted, SocketAddr) -> Result<T>,
+    ) -> Result<T> {
+        match self.try_accept(&open) {
+            Err(error) if error == EAGAIN && !nonblocking => {}
+            result => return result,
+        }
+        let (socket, timeout) =
+            self.with_state(|state| (state.socket().cloned(), state.options().receive_timeout));
+        let (pollers, policy) = (self.identity.pollers(), WaitPolicy::new(false));
+        let queues = [Some(pollers.head()), socket.as_ref().map(Socket::waiters)];
+        let result = on_queues(queues, true, timeout, |sleeper| loop {
+            match self.try_accept(&open) {
+                Err(error) if error == EAGAIN => {
+                    sleeper.sleep().map_err(|why| policy.error(why, timeout))?
+                }
+                result => return result,
+            }
+        });
+        // This thread may have used up the wake-up of a connection that it did not take.
+        if self.readiness(None) & events::READABLE != 0 {
+            pollers.wake(events::READABLE);
+        }
+        result
+    }
+
+    fn try_accept<T>(&self, open: impl Fn(Accepted, SocketAddr) -> Result<T>) -> Result<T> {
+        let queues = self.with_state(State::accept_queues)?.into_iter().flatten();
+        let mut results = queues.map(|queue| match queue {
+            Queue::Rdma(listener) => listener.accept(|stream| {
+                let settings = self.with_settings(|own| own.try_clone())?;
+                let state = State::accepted(stream.clone());
+                let endpoint = Self::new(stream.identity().clone(), state, settings)?;
+                open(Accepted::Rdma(endpoint), stream.addresses()?.1)
+            }),
+            Queue::Tcp(listener) => {
+                let (socket, peer) = listener.accept()?;
+                let opened = open(Accepted::Tcp(socket), peer)?;
+                registry().count(|totals| totals.fallbacks += 1);
+                Ok(opened)
+            }
+        });
+        let found = results.find(|result| result.as_ref().err() != Some(&EAGAIN));
+        found.unwrap_or(Err(EAGAIN))
+    }
+
+    pub(crate) fn connect(&self, address: SocketAddr, nonblocking: bool) -> Result {
+        let (stream, unfinished) = match self.with_state(|state| state.connect(address))? {
+            Connecting::Started(_) if nonblocking => return Err(EINPROGRESS),
+            Connecting::Started(stream) => (stream, EINPROGRESS),
+            Connecting::Earlier(stream) => (stream, EALREADY),
+            Connecting::Tcp(socket) => return socket.connect(address, nonblocking),
         };
-        (any, 0).into()
+        let waited = stream.wait_for_handshake(Direction::Send, WaitPolicy::new(nonblocking));
+        waited.map_err(|error| if error == EAGAIN { unfinished } else { error })?;
+        // A socket that has taken over is connecting already, so this waits for it, or reports it.
+        let socket = self.with_state(|state| state.finish_connect(&stream))?;
+        socket.map_or(Ok(()), |socket| socket.connect(address, nonblocking))
     }
 
-    fn local_address(&self) -> Result<SocketAddr> {
-        match self.carrier() {
-            Carrier::Rdma(connection) => Ok(connection.addresses()?.0),
-            Carrier::Tcp(socket) => socket.local_address(),
-            Carrier::None => Ok(self.lock().source.unwrap_or(self.wildcard())),
-        }
+    pub(crate) fn shutdown(&self, how: u32) -> Result {
+        check(matches!(how, SHUT_RD | SHUT_WR | SHUT_RDWR))?;
+        let listening = self.with_state(|state| {
+            let listening = state.listener().is_some();
+            if listening && how != SHUT_WR {
+                state.stop_listening();
+                self.identity.pollers().wake_all();
+            }
+            listening
+        });
+        let result = self.carrier().shutdown(how);
+        result.or_else(|error| listening.then_some(()).ok_or(error))
     }
 
-    fn peer_address(&self) -> Result<SocketAddr> {
-        match self.carrier() {
-            Carrier::Rdma(connection) if connection.has_peer() => Ok(connection.addresses()?.1),
-            Carrier::Tcp(socket) => socket.peer_address(),
-            _ => Err(ENOTCONN),
-        }
+    /// Sets an `RDMAFD_OPT_*` option.
+    pub(crate) fn set_option(&self, name: u32, value: u64) -> Result {
+        self.with_state(|state| state.set_option(name, value))
     }
 
-    /// The file is gone, though its inode may keep this object for a while.
-    fn close(&self) {
-        let mut state = self.state.lock();
-        let stream = self.connection();
-        self.change_role(&mut state, Role::Idle);
-        state.socket = None;
-        if let Some(key) = state.key.take() {
-            registry().remove(key, &FromZeros::new_zeroed());
+    /// Reads an `RDMAFD_OPT_*` option.
+    pub(crate) fn get_option(&self, name: u32) -> Result<u64> {
+        if name == uapi::RDMAFD_OPT_ERROR {
+            let pending = self.carrier().take_error().err();
+            return Ok(pending.map_or(0, errno::number).into());
         }
-        drop(state);
-        if let Some(stream) = stream {
-            stream.linger();
+        self.with_state(|state| state.get_option(name))
+    }
+
+    pub(crate) fn status(&self) -> rdmafd_status {
+        let carrier = self.carrier();
+        if let Carrier::Rdma(stream) = carrier {
+            return stream.status();
         }
+        let mut status = self.identity.status();
+        status.held = uapi::RDMAFD_HELD_FILE;
+        let present = |address| self.identity.present(address);
+        status.local = self.local_address().map_or(status.local, present);
+        status.peer = carrier.peer_address().map_or(status.peer, present);
+        self.with_state(|state| state.describe(&mut status));
+        status
+    }
+}
+
+impl Listed for Endpoint {
+    fn listing(&self) -> Option<rdmafd_status> {
+        // A stream has an entry of its own, since it may outlast the endpoint.
+        (!matches!(self.carrier(), Carrier::Rdma(_))).then(|| self.status())
     }
 }

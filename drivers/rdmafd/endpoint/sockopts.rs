@@ -10,12 +10,11 @@
 use super::{Carrier, Endpoint};
 use crate::{
     abstractions::os::{
-        address::AF_INET,
+        iov::is_zeroed,
         socket::Socket,
         sockopt::{route_mtu, Name, Saved},
     },
-    common::uapi,
-    front::ioctl::user_pointer,
+    protocol::endpoint::address::AF_INET,
 };
 use kernel::{prelude::*, uaccess::UserSlice};
 
@@ -61,32 +60,40 @@ fn put_number(number: u32, value: UserPtr, length: UserPtr) -> Result {
 }
 
 impl Endpoint {
-    pub(super) fn socket(&self) -> Result<Socket> {
+    /// The socket that stores its options.
+    pub(crate) fn socket(&self) -> Result<Socket> {
         if !self.identity.adopted() {
             return Err(ENOTSOCK);
         }
-        let mut state = self.lock();
-        if let Some(socket) = &state.socket {
-            return Ok(socket.clone());
-        }
-        let socket = Socket::new(self.identity.owner().net(), self.identity.family())?;
-        socket.inherit(&state.settings.0);
-        Ok(state.socket.insert(socket).clone())
+        self.with_state(|state| {
+            if let Some(socket) = state.socket() {
+                return Ok(socket.clone());
+            }
+            let socket = Socket::new(self.identity.owner().net(), self.identity.family())?;
+            self.with_settings(|settings| socket.inherit(&settings.0));
+            state.set_socket(socket.clone());
+            Ok(socket)
+        })
     }
 
-    pub(super) fn set_socket_option(&self, request: uapi::rdmafd_sockopt) -> Result {
-        let name = Name::new(request.level, request.name);
-        let (value, length) = (user_pointer(request.value)?, request.length.try_into()?);
-        self.socket()?.set_option(name, value, length)?;
-        if self.connection().is_some() {
+    pub(crate) fn set_socket_option(&self, name: Name, value: UserPtr, length: usize) -> Result {
+        let socket = self.socket()?;
+        // A guard that would have no effect must not seem to be set. A value of zero turns one off.
+        if name.is_guard()
+            && self.with_state(|state| state.is_committed_to_rdma())
+            && !is_zeroed(value, length)?
+        {
+            return Err(EOPNOTSUPP);
+        }
+        socket.set_option(name, value, length)?;
+        if self.stream().is_some() {
             return Ok(());
         }
-        Saved::new(name, value, length)?.map_or(Ok(()), |saved| self.lock().settings.record(saved))
+        let saved = Saved::new(name, value, length)?;
+        saved.map_or(Ok(()), |saved| self.with_settings(|own| own.record(saved)))
     }
 
-    pub(super) fn get_socket_option(&self, request: uapi::rdmafd_sockopt) -> Result {
-        let name = Name::new(request.level, request.name);
-        let (value, length) = (user_pointer(request.value)?, user_pointer(request.length)?);
+    pub(crate) fn get_socket_option(&self, name: Name, value: UserPtr, length: UserPtr) -> Result {
         let socket = self.socket()?;
         match self.route_option(name) {
             Some(number) => put_number(number, value, length),
@@ -101,10 +108,10 @@ impl Endpoint {
             Name::IPV6_MTU => self.identity.family() != AF_INET,
             _ => false,
         };
-        let Carrier::Rdma(connection) = of_route.then(|| self.carrier())? else {
+        let Carrier::Rdma(stream) = of_route.then(|| self.carrier())? else {
             return None;
         };
-        let (_, peer) = connection.addresses().ok()?;
+        let (_, peer) = stream.addresses().ok()?;
         let mtu = route_mtu(self.identity.owner().net(), peer).ok()?;
         if name != Name::TCP_MAXSEG {
             return Some(mtu);
@@ -114,9 +121,11 @@ impl Endpoint {
         } else {
             (IPV6_HEADER, IPV6_FIRST_MTU)
         };
-        let mtu = self.open_connection().map_or(first_mtu, |_| mtu);
+        let mtu = self.established().map_or(first_mtu, |_| mtu);
         let segment = mtu.saturating_sub(ip_header + TCP_HEADER);
-        let limit = self.lock().settings.segment_limit().unwrap_or(segment);
+        let limit = self
+            .with_settings(|own| own.segment_limit())
+            .unwrap_or(segment);
         Some(segment.min(limit).saturating_sub(TCP_TIMESTAMPS))
     }
 }

@@ -2,9 +2,13 @@
 
 //! The ioctls of `/dev/rdmafd`.
 
+use super::{
+    file,
+    ioctl::{self, dispatch, Argument},
+    tokens::TOKENS,
+};
 use crate::{
     abstractions::os::{
-        address::{AF_INET, AF_INET6},
         misc,
         socket::Socket,
         task::{self, Net},
@@ -16,10 +20,9 @@ use crate::{
         registry::{registry, Key},
         uapi::{self, rdmafd_status},
     },
-    driver,
     endpoint::Endpoint,
-    front::ioctl::{self, dispatch, Argument},
     module_parameters,
+    protocol::endpoint::address::{AF_INET, AF_INET6},
 };
 use kernel::prelude::*;
 use zerocopy::FromZeros;
@@ -82,19 +85,20 @@ fn create(request: uapi::rdmafd_create) -> Result<isize> {
     )?;
     let fd = ioctl::reserve_fd(request.flags)?;
     let nonblocking = request.flags & uapi::RDMAFD_NONBLOCK != 0;
-    let file = Endpoint::open(Identity::new(owner, family, adopt)?, socket, nonblocking)?;
-    Ok(ioctl::install(fd, file))
+    let endpoint = Endpoint::open(Identity::new(owner, family, adopt)?, socket.clone())?;
+    let file = file::create(endpoint.clone(), socket, nonblocking);
+    Ok(ioctl::install(fd, file.inspect_err(|_| endpoint.close())?))
 }
 
 fn import(request: uapi::rdmafd_token) -> Result<isize> {
     check(request.flags & !uapi::RDMAFD_CLOEXEC == 0 && request.reserved == 0)?;
     let fd = ioctl::reserve_fd(request.flags)?;
-    Ok(ioctl::install(fd, driver().tokens.import(&request.token)?))
+    Ok(ioctl::install(fd, TOKENS.get().import(&request.token)?))
 }
 
 fn revoke(request: uapi::rdmafd_token) -> Result {
     check(request.flags == 0 && request.reserved == 0)?;
-    driver().tokens.revoke(&request.token)
+    TOKENS.get().revoke(&request.token)
 }
 
 fn list(argument: Argument) -> Result<isize> {
@@ -103,7 +107,7 @@ fn list(argument: Argument) -> Result<isize> {
     check(request.flags == 0 && request.reserved == 0)?;
     check((size_of::<rdmafd_status>()..=kernel::page::PAGE_SIZE).contains(&entry_size))?;
 
-    let own_net = Net::current().id();
+    let own_net = Net::current()?.id();
     let mut address = usize::try_from(request.entries).map_err(|_| EFAULT)?;
     let mut count = 0;
     while count < request.capacity.min(i32::MAX as u32) {
@@ -112,7 +116,7 @@ fn list(argument: Argument) -> Result<isize> {
         };
         request.cursor = key.0;
         if let Some(mut status) = (net == own_net).then(|| entry.listing()).flatten() {
-            status.held |= driver().tokens.held(&status);
+            status.held |= TOKENS.get().held(&status);
             Argument::at(address, entry_size).write(&status)?;
             address = address.wrapping_add(entry_size);
             count += 1;

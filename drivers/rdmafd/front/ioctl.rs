@@ -2,7 +2,10 @@
 
 //! Reads, checks and writes the arguments of ioctls.
 
-use crate::common::{check, uapi};
+use crate::{
+    abstractions::os::iov::is_zeroed,
+    common::{check, uapi},
+};
 use kernel::{
     fs::file::{flags::O_CLOEXEC, File, FileDescriptorReservation},
     ioctl::_IOC_SIZE,
@@ -13,7 +16,7 @@ use kernel::{
 use zerocopy::Immutable;
 
 /// A command without its size, which grows with its structure.
-pub(crate) const fn key(command: u32) -> u32 {
+pub(super) const fn key(command: u32) -> u32 {
     command & !(kernel::uapi::_IOC_SIZEMASK << kernel::uapi::_IOC_SIZESHIFT)
 }
 
@@ -26,20 +29,20 @@ macro_rules! dispatch {
         }
     };
 }
-pub(crate) use dispatch;
+pub(super) use dispatch;
 
-pub(crate) fn user_pointer(address: u64) -> Result<UserPtr> {
+pub(super) fn user_pointer(address: u64) -> Result<UserPtr> {
     Ok(UserPtr::from_addr(address.try_into().map_err(|_| EFAULT)?))
 }
 
 /// Reserves a descriptor as `RDMAFD_CLOEXEC` in `flags` asks.
-pub(crate) fn reserve_fd(flags: u32) -> Result<FileDescriptorReservation> {
+pub(super) fn reserve_fd(flags: u32) -> Result<FileDescriptorReservation> {
     let cloexec = flags & uapi::RDMAFD_CLOEXEC != 0;
     FileDescriptorReservation::get_unused_fd_flags(if cloexec { O_CLOEXEC } else { 0 })
 }
 
 /// Gives the caller `file`, and returns its number. Nothing may fail after this.
-pub(crate) fn install(fd: FileDescriptorReservation, file: ARef<File>) -> isize {
+pub(super) fn install(fd: FileDescriptorReservation, file: ARef<File>) -> isize {
     let number = fd.reserved_fd();
     fd.fd_install(file);
     number as isize
@@ -47,22 +50,22 @@ pub(crate) fn install(fd: FileDescriptorReservation, file: ARef<File>) -> isize 
 
 /// A structure in the caller's memory, which may be of a later and longer version than ours.
 #[derive(Clone, Copy)]
-pub(crate) struct Argument {
+pub(super) struct Argument {
     address: usize,
     size: usize,
 }
 
 impl Argument {
-    pub(crate) fn new(command: u32, address: usize) -> Self {
+    pub(super) fn new(command: u32, address: usize) -> Self {
         Self::at(address, _IOC_SIZE(command))
     }
 
-    pub(crate) fn at(address: usize, size: usize) -> Self {
+    pub(super) fn at(address: usize, size: usize) -> Self {
         Self { address, size }
     }
 
     /// The argument of a command that takes a number and no structure.
-    pub(crate) fn value(self) -> Result<u32> {
+    pub(super) fn value(self) -> Result<u32> {
         check(self.size == 0)?;
         Ok(self.address.try_into()?)
     }
@@ -72,22 +75,16 @@ impl Argument {
         Ok(UserSlice::new(UserPtr::from_addr(self.address), self.size))
     }
 
-    pub(crate) fn read<T: FromBytes + IntoBytes>(self) -> Result<T> {
+    pub(super) fn read<T: FromBytes + IntoBytes>(self) -> Result<T> {
         let mut reader = self.slice::<T>()?.reader();
         let mut value = T::new_zeroed();
         reader.read_slice(value.as_mut_bytes())?;
-        while !reader.is_empty() {
-            let mut tail = [0; 64];
-            let length = reader.len().min(tail.len());
-            reader.read_slice(&mut tail[..length])?;
-            if tail != [0; 64] {
-                return Err(E2BIG);
-            }
-        }
-        Ok(value)
+        let tail = UserPtr::from_addr(self.address).wrapping_byte_add(size_of::<T>());
+        let understood = reader.is_empty() || is_zeroed(tail, reader.len())?;
+        understood.then_some(value).ok_or(E2BIG)
     }
 
-    pub(crate) fn write<T: IntoBytes + Immutable>(self, value: &T) -> Result {
+    pub(super) fn write<T: IntoBytes + Immutable>(self, value: &T) -> Result {
         let mut writer = self.slice::<T>()?.writer();
         writer.write_slice(value.as_bytes())?;
         while !writer.is_empty() {

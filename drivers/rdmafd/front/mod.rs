@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a program reaches the driver: the device, its ioctls and tokens.
+//! How a program holds an endpoint: the device, an endpoint's file, their ioctls, and tokens.
 
-pub(crate) mod control;
-pub(crate) mod ioctl;
-pub(crate) mod tokens;
+mod calls;
+mod control;
+mod fdinfo;
+mod file;
+mod ioctl;
+mod tokens;
+
+pub(crate) use control::Control;
+pub(crate) use tokens::{Tokens, TOKENS};

@@ -3,16 +3,22 @@
 //! Open files in transit between processes, each named by a secret.
 
 use crate::{
-    abstractions::os::task::{self, now, Net, NetId, User},
+    abstractions::os::{
+        module::Global,
+        secret,
+        task::{now, Net, User},
+    },
     common::{
-        check, queues,
+        queues,
         quota::{Account, Charge, Resource},
         uapi,
     },
-    driver,
-    protocol::token::{self, Secret, TEXT_SIZE},
+    protocol::{
+        endpoint::grant::{Grant, Party},
+        token::{self, Secret, TEXT_SIZE},
+    },
 };
-use core::{hint::black_box, time::Duration};
+use core::time::Duration;
 use kernel::{
     fs::File,
     prelude::*,
@@ -20,8 +26,7 @@ use kernel::{
     workqueue::{impl_has_delayed_work, new_delayed_work, DelayedWork, WorkItem},
 };
 
-const DEFAULT_LIFETIME: Duration = Duration::from_secs(60);
-const MAX_LIFETIME: Duration = Duration::from_secs(3600);
+pub(crate) static TOKENS: Global<Tokens> = Global::new();
 
 /// Removes a token when its time is up.
 #[pin_data]
@@ -38,9 +43,7 @@ impl WorkItem for Alarm {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        driver()
-            .tokens
-            .take(|token| Arc::ptr_eq(&token.alarm, &this));
+        TOKENS.get().take(|token| Arc::ptr_eq(&token.alarm, &this));
     }
 }
 
@@ -49,22 +52,17 @@ struct Token {
     file: ARef<File>,
     /// The id of the file's endpoint.
     endpoint: u64,
-    exporter: User,
-    importer: User,
-    net: NetId,
-    /// The alarm may come late, so this is the authority.
-    expires: Duration,
+    /// The alarm may come late, so this decides whether the token has expired.
+    grant: Grant,
     alarm: Arc<Alarm>,
     _charge: Charge,
 }
 
-impl Token {
-    /// Takes the same time however much of `secret` is right.
-    fn is_named(&self, secret: &Secret, net: NetId) -> bool {
-        let pairs = self.secret.iter().zip(secret);
-        let difference = pairs.fold(0, |difference, (a, b)| black_box(difference | (a ^ b)));
-        difference == 0 && self.net == net && now() < self.expires
-    }
+fn caller() -> Result<Party> {
+    Ok(Party {
+        user: User::effective().id(),
+        net: Net::current()?.id().cookie(),
+    })
 }
 
 #[pin_data]
@@ -79,31 +77,24 @@ impl Tokens {
     }
 
     /// Makes a token for `file`. A `lifetime` of zero means the default.
-    pub(crate) fn export(
+    pub(super) fn export(
         &self,
         file: &File,
         endpoint: u64,
         importer: User,
         lifetime: Duration,
     ) -> Result<[u8; TEXT_SIZE]> {
-        check(lifetime <= MAX_LIFETIME)?;
-        let lifetime = if lifetime.is_zero() {
-            DEFAULT_LIFETIME
-        } else {
-            lifetime
-        };
+        let grant = Grant::new(caller()?, importer.id(), lifetime, now())?;
+        let lifetime = grant.time_left(now());
         let mut secret = Secret::default();
-        task::random_bytes(&mut secret)?;
+        secret::random_bytes(&mut secret)?;
         let alarm = pin_init!(Alarm { work <- new_delayed_work!("rdmafd::Alarm") });
         let alarm = Arc::pin_init(alarm, GFP_KERNEL_ACCOUNT)?;
         let token = Token {
             secret,
             file: file.into(),
             endpoint,
-            exporter: User::effective(),
-            importer,
-            net: Net::current().id(),
-            expires: now() + lifetime,
+            grant,
             alarm: alarm.clone(),
             _charge: Account::current()?.charge(Resource::Tokens, 1)?,
         };
@@ -114,19 +105,16 @@ impl Tokens {
     }
 
     /// Spends a token that names the caller.
-    pub(crate) fn import(&self, text: &[u8; TEXT_SIZE]) -> Result<ARef<File>> {
-        self.take_named(text, |token, caller| token.importer == caller)
+    pub(super) fn import(&self, text: &[u8; TEXT_SIZE]) -> Result<ARef<File>> {
+        self.take_named(text, Grant::may_import)
     }
 
-    pub(crate) fn revoke(&self, text: &[u8; TEXT_SIZE]) -> Result {
-        self.take_named(text, |token, caller| {
-            [token.importer, token.exporter].contains(&caller)
-        })
-        .map(drop)
+    pub(super) fn revoke(&self, text: &[u8; TEXT_SIZE]) -> Result {
+        self.take_named(text, Grant::may_revoke).map(drop)
     }
 
     /// `RDMAFD_HELD_TOKEN` if a token holds the file that `status` describes.
-    pub(crate) fn held(&self, status: &uapi::rdmafd_status) -> u32 {
+    pub(super) fn held(&self, status: &uapi::rdmafd_status) -> u32 {
         let open = status.held & uapi::RDMAFD_HELD_FILE != 0;
         if open
             && self
@@ -144,11 +132,13 @@ impl Tokens {
     fn take_named(
         &self,
         text: &[u8; TEXT_SIZE],
-        entitled: impl Fn(&Token, User) -> bool,
+        entitled: fn(&Grant, Party, Duration) -> bool,
     ) -> Result<ARef<File>> {
         let secret = token::parse(text).ok_or(EINVAL)?;
-        let (net, caller) = (Net::current().id(), User::effective());
-        let token = self.take(|token| token.is_named(&secret, net) && entitled(token, caller));
+        let caller = caller()?;
+        let token = self.take(|token| {
+            secret::are_equal(&token.secret, &secret) && entitled(&token.grant, caller, now())
+        });
         let token = token.ok_or(ENOKEY)?;
         // The alarm must not outlast the file, which is what keeps the module loaded.
         queues::housekeeping().run_now(token.alarm);

@@ -1,46 +1,126 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Prepares an rdma_cm id as an endpoint's options ask.
+//!
+//! The right to a low port is checked when a program binds, as TCP does. rdma_cm would check it
+//! again for each id, against whoever is running then, so ids are bound with the kernel's rights.
 
 use crate::{
     abstractions::{
-        os::{socket, task::Net},
+        os::task::{as_kernel, Net},
         rdma::cm,
     },
-    common::options::{micros, Options},
+    common::{
+        failure::Failure,
+        options::{micros, Options},
+    },
+    protocol::endpoint::port::Scope,
 };
 use core::net::SocketAddr;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{Arc, ArcBorrow},
+};
 
-/// How often to pick a port before giving up on finding one that TCP has free.
+/// How often to pick a port before giving up on finding one that both TCP and rdma_cm have free.
 const PORT_TRIES: usize = 32;
 
-/// Makes an id that is bound to `address`, and returns it with the port that it got.
+/// The RDMA device that has an address.
+#[derive(Clone, Copy)]
+pub(crate) struct Attachment {
+    pub(crate) name: [u8; 64],
+    pub(crate) port: u32,
+    pub(crate) iwarp: bool,
+    /// The index of the interface that has the address.
+    pub(crate) interface: u32,
+}
+
+/// The handler of an id that is only bound.
+struct NoEvents;
+
+impl cm::Handler for NoEvents {
+    fn event(_: ArcBorrow<'_, Self>, _: cm::Event, _: &[u8]) {}
+}
+
+fn new<H: cm::Handler>(
+    options: &Options,
+    net: &Net,
+    handler: &Arc<H>,
+    dual_stack: bool,
+) -> Result<cm::Id> {
+    let id = cm::Id::new(net, handler.clone())?;
+    // iWARP would use the TCP port, which the adopted socket needs.
+    if options.allow_tcp() {
+        id.exclude_iwarp()?;
+    }
+    id.set_one_family(!dual_stack)?;
+    Ok(id)
+}
+
+/// rdma_cm reports a clash with a wildcard as if the address were not this host's.
+fn clash_as_in_use(error: Error) -> Error {
+    if error == EADDRNOTAVAIL {
+        EADDRINUSE
+    } else {
+        error
+    }
+}
+
+/// Finds the device that has `address`, whose port is ignored.
+pub(crate) fn probe(options: &Options, net: &Net, mut address: SocketAddr) -> Result<Attachment> {
+    let mut bind = |port| {
+        let mut id = new(options, net, &Arc::new(NoEvents, GFP_KERNEL)?, false)?;
+        address.set_port(port);
+        id.share_port()?;
+        as_kernel(|| id.bind(address)).map(|_| id)
+    };
+    // Any port will do, but the range that rdma_cm picks from may be used up.
+    const TCPMUX_PORT: u16 = 1;
+    let id = bind(TCPMUX_PORT).or_else(|_: Error| bind(0))?;
+    let device = id.device()?;
+    Ok(Attachment {
+        name: device.name(),
+        port: device.port(),
+        iwarp: device.is_iwarp(),
+        interface: id.interface(),
+    })
+}
+
+/// Makes an id that has its port to itself at the addresses of `scope`, which are this host's.
+pub(crate) fn bind_to_listen<H: cm::Handler>(
+    options: &Options,
+    net: &Net,
+    handler: &Arc<H>,
+    scope: Scope,
+) -> Result<cm::Id> {
+    let mut id = new(options, net, handler, scope.is_dual_stack())?;
+    as_kernel(|| id.bind(scope.address())).map_err(clash_as_in_use)?;
+    Ok(id)
+}
+
+/// Makes an id to connect from `address`, which is this host's, and returns it with that address.
+///
+/// Clients of different peers may share a port, as on TCP. The caller has made the name unique.
 pub(crate) fn bind<H: cm::Handler>(
     options: &Options,
     net: &Net,
     handler: &Arc<H>,
     address: SocketAddr,
 ) -> Result<(cm::Id, SocketAddr)> {
-    for _ in 0..PORT_TRIES {
-        let mut id = cm::Id::new(net, handler.clone())?;
-        if options.allow_tcp() {
-            id.exclude_iwarp()?;
-        }
-        // rdma_cm would apply it to IPv4 as well, and so let that wildcard claim both families.
-        if let Some(only) = options.v6only.filter(|_| address.is_ipv6()) {
-            id.set_v6only(only)?;
-        }
-        let bound = id.bind(address)?;
-        // iWARP needs the TCP port too, which rdma_cm does not think of when it picks one. A
-        // wildcard has no device yet, and may come to have such a one.
-        let picked = address.port() == 0 && !options.allow_tcp();
-        let iwarp = picked && id.device().map_or(true, |device| device.is_iwarp());
-        if !(iwarp && socket::is_taken_by_tcp(net, bound)) {
-            return Ok((id, bound));
-        }
-    }
-    Err(EADDRINUSE)
+    let mut id = new(options, net, handler, false)?;
+    id.share_port()?;
+    let bound = as_kernel(|| id.bind(address)).map_err(clash_as_in_use)?;
+    Ok((id, bound))
+}
+
+/// Repeats `bind`, which lets TCP pick a port, until rdma_cm has that port free too.
+pub(crate) fn with_free_port<T>(
+    mut bind: impl FnMut() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let in_use = Failure::Local(EADDRINUSE);
+    let mut tries = (0..PORT_TRIES).map(|_| bind());
+    let ended = tries.find(|result| result.as_ref().err() != Some(&in_use));
+    ended.unwrap_or(Err(in_use))
 }
 
 /// Applies what must be set before an id resolves its route, listens or accepts.
@@ -48,13 +128,11 @@ pub(crate) fn tune(options: &Options, id: &cm::Id) -> Result {
     if let Some(class) = options.traffic_class {
         id.set_traffic_class(class);
     }
-    // The device sends a packet seven times, and waits about 4 µs times a power of two each
-    // time. The default power suits any shorter timeout, which our own timer then enforces.
-    const DEFAULT_EXPONENT: u32 = 17;
+    // The device sends a packet seven times, and waits about 4 µs times a power of two each time.
+    // The least power suits any shorter timeout, which our own timer then enforces. It is always
+    // set, since rdma_cm's default grows with the delay that a card may take to acknowledge.
+    const LEAST_EXPONENT: u32 = 17;
     let per_try = options.peer_timeout.map_or(0, micros) / 7 / 4;
     let exponent = per_try.next_power_of_two().trailing_zeros();
-    if exponent > DEFAULT_EXPONENT {
-        id.set_ack_timeout(exponent.min(31) as u8)?;
-    }
-    Ok(())
+    id.set_ack_timeout(exponent.clamp(LEAST_EXPONENT, 31) as u8)
 }

@@ -57,7 +57,7 @@ impl Link {
     }
 
     /// Makes a link of an id that is bound to a device, or that came with a request.
-    pub(crate) fn new(mut id: cm::Id) -> Result<Self> {
+    pub(crate) fn new(id: cm::Id) -> Result<Self> {
         Ok(Self {
             device: id.device()?,
             id: Arc::new(id, GFP_KERNEL_ACCOUNT)?,

@@ -3,6 +3,7 @@
 //! Why RDMA ended, or was not used, and the errno for it.
 
 use super::{
+    endpoint::guard::Guard,
     errno::{self, *},
     link::event::{Event, EventKind, Status, StatusKind},
     outcome::Fault,
@@ -36,6 +37,8 @@ pub enum Failure {
     Disabled,
     /// A holder's control page made no sense.
     ControlPage,
+    /// The socket has a guard that RDMA would bypass.
+    Guarded(Guard),
 }
 
 impl Failure {
@@ -58,7 +61,7 @@ impl Failure {
             Self::Rejected(_) => ECONNREFUSED,
             Self::NoDevice => ENODEV,
             Self::Loopback => EADDRNOTAVAIL,
-            Self::Disabled => EOPNOTSUPP,
+            Self::Disabled | Self::Guarded(_) => EOPNOTSUPP,
             Self::ControlPage => EPROTO,
         })
     }
@@ -89,6 +92,7 @@ impl Failure {
             Self::Remembered => (uapi::RDMAFD_FAILURE_REMEMBERED, 0, 0),
             Self::Disabled => (uapi::RDMAFD_FAILURE_DISABLED, 0, 0),
             Self::ControlPage => (uapi::RDMAFD_FAILURE_CONTROL_PAGE, 0, 0),
+            Self::Guarded(guard) => (uapi::RDMAFD_FAILURE_GUARDED, guard as u32, 0),
         };
     }
 }

@@ -7,6 +7,7 @@
 //! two builds. `docs/protocol.md` is the specification.
 
 pub mod direction;
+pub mod endpoint;
 #[cfg(MODULE)]
 pub mod errno;
 pub mod failure;

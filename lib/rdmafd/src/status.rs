@@ -126,6 +126,8 @@ named_values! {
         Disabled = RDMAFD_FAILURE_DISABLED, "disabled";
         /// A holder's control page made no sense.
         ControlPage = RDMAFD_FAILURE_CONTROL_PAGE, "control-page";
+        /// RDMA would bypass a guard of the socket; the code is an `enum rdmafd_guard`.
+        Guarded = RDMAFD_FAILURE_GUARDED, "guarded";
     }
 }
 

@@ -311,7 +311,14 @@ pub const RDMAFD_FAILURE_LOOPBACK: rdmafd_failure = 9;
 pub const RDMAFD_FAILURE_REMEMBERED: rdmafd_failure = 10;
 pub const RDMAFD_FAILURE_DISABLED: rdmafd_failure = 11;
 pub const RDMAFD_FAILURE_CONTROL_PAGE: rdmafd_failure = 12;
+pub const RDMAFD_FAILURE_GUARDED: rdmafd_failure = 13;
 pub type rdmafd_failure = ::core::ffi::c_uint;
+pub const RDMAFD_GUARD_FILTER: rdmafd_guard = 1;
+pub const RDMAFD_GUARD_HOP_LIMIT: rdmafd_guard = 2;
+pub const RDMAFD_GUARD_SIGNATURE: rdmafd_guard = 3;
+pub const RDMAFD_GUARD_IPSEC: rdmafd_guard = 4;
+pub const RDMAFD_GUARD_REPAIR: rdmafd_guard = 5;
+pub type rdmafd_guard = ::core::ffi::c_uint;
 #[repr(C)]
 #[repr(align(8))]
 #[derive(Debug, Default, Copy, Clone)]

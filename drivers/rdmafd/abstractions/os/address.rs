@@ -3,20 +3,11 @@
 //! Conversion between socket addresses of `core` and of the kernel.
 
 use super::c;
+use crate::protocol::endpoint::address::{family, AF_INET, AF_INET6};
 use core::net::{SocketAddr, SocketAddrV6};
 use kernel::prelude::*;
 
-pub(crate) const AF_INET: u16 = c::AF_INET as u16;
-pub(crate) const AF_INET6: u16 = c::AF_INET6 as u16;
-
-/// The family of an address.
-pub(crate) fn family(address: &SocketAddr) -> u16 {
-    if address.is_ipv4() {
-        AF_INET
-    } else {
-        AF_INET6
-    }
-}
+const _: () = assert!(AF_INET as u32 == c::AF_INET && AF_INET6 as u32 == c::AF_INET6);
 
 /// A `struct sockaddr_in` or `struct sockaddr_in6`.
 #[derive(Clone, Copy, Default)]

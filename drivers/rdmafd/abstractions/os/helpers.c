@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <crypto/utils.h>
 #include <linux/compat.h>
 #include <linux/memcontrol.h>
 #include <linux/mm.h>
@@ -12,8 +13,13 @@
 #include <linux/sched/signal.h>
 #include <linux/sched/stat.h>
 #include <linux/splice.h>
+#include <net/inet6_hashtables.h>
+#include <net/inet_hashtables.h>
 #include <net/ipv6.h>
 #include <net/sock.h>
+#include <net/sock_reuseport.h>
+#include <net/tcp.h>
+#include <net/xfrm.h>
 
 #include <asm/ioctls.h>
 
@@ -27,6 +33,7 @@ enum rdmafd_constant {
 	CONSTANT(VM_FAULT_NOPAGE), CONSTANT(VM_FAULT_SIGBUS), CONSTANT(VM_FAULT_OOM),
 	CONSTANT(WQ_UNBOUND), CONSTANT(WQ_PERCPU), CONSTANT(WQ_HIGHPRI),
 	CONSTANT(FIONREAD), CONSTANT(SIOCOUTQ), CONSTANT(SIOCOUTQNSD), CONSTANT(SIOCATMARK),
+	CONSTANT(SOCK_FASYNC), CONSTANT(XFRM_POLICY_IN), CONSTANT(XFRM_POLICY_OUT),
 	CONSTANT(SOCK_STREAM), CONSTANT(SOCK_DGRAM), CONSTANT(SS_UNCONNECTED),
 	CONSTANT(TCP_LISTEN), CONSTANT(TCP_CLOSE),
 };
@@ -34,7 +41,7 @@ enum rdmafd_constant {
 /* Tasks, time and accounting */
 
 void *rdmafd_current_files(void) { return current->files; }
-struct net *rdmafd_get_current_net(void) { return get_net(current->nsproxy->net_ns); }
+struct net *rdmafd_get_net(struct net *net) { return get_net(net); }
 void rdmafd_put_net(struct net *net) { put_net(net); }
 u64 rdmafd_net_cookie(const struct net *net) { return net->net_cookie; }
 struct pid *rdmafd_get_current_tgid(void) { return get_pid(task_tgid(current)); }
@@ -45,6 +52,7 @@ kuid_t rdmafd_current_uid(void) { return current_uid(); }
 bool rdmafd_capable(int capability) { return ns_capable_noaudit(&init_user_ns, capability); }
 kuid_t rdmafd_make_kuid(uid_t uid) { return make_kuid(current_user_ns(), uid); }
 uid_t rdmafd_from_kuid(kuid_t uid) { return from_kuid_munged(current_user_ns(), uid); }
+const struct cred *rdmafd_kernel_cred(void) { return rcu_dereference_raw(init_task.cred); }
 unsigned long rdmafd_memlock_limit(void) { return rlimit(RLIMIT_MEMLOCK); }
 unsigned long rdmafd_totalram_pages(void) { return totalram_pages(); }
 bool rdmafd_in_compat_syscall(void) { return in_compat_syscall(); }
@@ -59,6 +67,11 @@ void rdmafd_mem_cgroup_put(struct mem_cgroup *memcg) { mem_cgroup_put(memcg); }
 struct mem_cgroup *rdmafd_set_active_memcg(struct mem_cgroup *memcg)
 {
 	return set_active_memcg(memcg);
+}
+
+int rdmafd_crypto_memneq(const void *a, const void *b, size_t size)
+{
+	return crypto_memneq(a, b, size);
 }
 
 /* Waiting and work */
@@ -84,6 +97,9 @@ bool rdmafd_iov_iter_is_bvec(const struct iov_iter *iter) { return iov_iter_is_b
 
 unsigned int rdmafd_pipe_buf_usage(struct pipe_inode_info *pipe) { return pipe_buf_usage(pipe); }
 __poll_t rdmafd_vfs_poll(struct file *file, poll_table *table) { return vfs_poll(file, table); }
+struct fown_struct *rdmafd_file_f_owner(struct file *file) { return file_f_owner(file); }
+void rdmafd_read_lock_irq(rwlock_t *lock) { read_lock_irq(lock); }
+void rdmafd_read_unlock_irq(rwlock_t *lock) { read_unlock_irq(lock); }
 bool rdmafd_sk_is_tcp(const struct sock *sk) { return sk_is_tcp(sk); }
 struct net *rdmafd_sock_net(const struct sock *sk) { return sock_net(sk); }
 int rdmafd_sock_error(struct sock *sk) { return sock_error(sk); }
@@ -96,3 +112,158 @@ struct dst_entry *rdmafd_sk_dst_get(struct sock *sk) { return sk_dst_get(sk); }
 u32 rdmafd_dst_mtu(const struct dst_entry *dst) { return dst_mtu(dst); }
 sockptr_t rdmafd_user_sockptr(void *pointer) { return USER_SOCKPTR((__force void __user *)pointer); }
 sockptr_t rdmafd_kernel_sockptr(void *pointer) { return KERNEL_SOCKPTR(pointer); }
+
+/* Fields of a socket. The kernel crate does not bind the structures that have them. */
+
+void rdmafd_lock_sock(struct sock *sk) { lock_sock(sk); }
+kuid_t rdmafd_sk_uid(const struct sock *sk) { return READ_ONCE(sk->sk_uid); }
+bool rdmafd_sk_reuse(const struct sock *sk) { return sk->sk_reuse; }
+bool rdmafd_sk_is_kernels(const struct sock *sk) { return sk->sk_kern_sock; }
+bool rdmafd_sk_has_filter(const struct sock *sk) { return rcu_access_pointer(sk->sk_filter); }
+u8 rdmafd_sk_min_ttl(const struct sock *sk) { return READ_ONCE(inet_sk(sk)->min_ttl); }
+bool rdmafd_sk_in_repair(const struct sock *sk) { return tcp_sk(sk)->repair; }
+bool rdmafd_net_bindv6only(const struct net *net) { return net->ipv6.sysctl.bindv6only; }
+
+void rdmafd_sock_valbool_flag(struct sock *sk, unsigned int flag, bool on)
+{
+	sock_valbool_flag(sk, flag, on);
+}
+
+u32 rdmafd_sk_local_port_range(const struct sock *sk)
+{
+	return READ_ONCE(inet_sk(sk)->local_port_range);
+}
+
+bool rdmafd_sk_has_file(const struct sock *sk)
+{
+	const struct socket *socket = READ_ONCE(sk->sk_socket);
+
+	return socket && READ_ONCE(socket->file);
+}
+
+bool rdmafd_sk_is_wildcard(const struct sock *sk, bool ipv4)
+{
+	return ipv4 ? !sk->sk_rcv_saddr : ipv6_addr_any(&sk->sk_v6_rcv_saddr);
+}
+
+u8 rdmafd_sk_min_hopcount(const struct sock *sk)
+{
+	return inet6_sk(sk) ? READ_ONCE(inet6_sk(sk)->min_hopcount) : 0;
+}
+
+bool rdmafd_sk_has_reuseport_program(const struct sock *sk)
+{
+	const struct sock_reuseport *group = rcu_dereference(sk->sk_reuseport_cb);
+
+	return group && rcu_access_pointer(group->prog);
+}
+
+/* Each of these is false in a kernel that was built without the feature. */
+
+bool rdmafd_sk_has_md5_key(const struct sock *sk)
+{
+#ifdef CONFIG_TCP_MD5SIG
+	const struct tcp_md5sig_info *info = rcu_dereference(tcp_sk(sk)->md5sig_info);
+
+	return info && !hlist_empty(&info->head);
+#else
+	return false;
+#endif
+}
+
+bool rdmafd_sk_has_ao(const struct sock *sk)
+{
+#ifdef CONFIG_TCP_AO
+	const struct tcp_ao_info *info = rcu_dereference(tcp_sk(sk)->ao_info);
+
+	return info && (info->ao_required || !hlist_empty(&info->head));
+#else
+	return false;
+#endif
+}
+
+bool rdmafd_sk_has_xfrm_policy(const struct sock *sk)
+{
+#ifdef CONFIG_XFRM
+	return rcu_access_pointer(sk->sk_policy[XFRM_POLICY_IN]) ||
+	       rcu_access_pointer(sk->sk_policy[XFRM_POLICY_OUT]);
+#else
+	return false;
+#endif
+}
+
+/* Listeners */
+
+struct sock *rdmafd_inet_lookup_listener(struct net *net, __be32 from, __be16 from_port, __be32 to,
+					 u16 port, int interface)
+{
+	return __inet_lookup_listener(net, NULL, 0, from, from_port, to, port, interface, 0);
+}
+
+struct sock *rdmafd_inet6_lookup_listener(struct net *net, const struct in6_addr *from,
+					  __be16 from_port, const struct in6_addr *to, u16 port,
+					  int interface)
+{
+	return inet6_lookup_listener(net, NULL, 0, from, from_port, to, port, interface, 0);
+}
+
+/* IPsec policies */
+
+struct rdmafd_xfrm_end {
+	u8 address[16];
+	u8 prefix;
+	u16 port;
+	u16 port_mask;
+};
+
+/* The fields of a struct xfrm_policy that say which packets it is for, and what it does. */
+struct rdmafd_xfrm_policy {
+	struct rdmafd_xfrm_end source, destination;
+	u32 priority, mark_mask, if_id, interface;
+	u16 family;
+	u8 protocol, transforms;
+	bool blocks, labelled;
+};
+
+struct rdmafd_xfrm_policy rdmafd_xfrm_read(const struct xfrm_policy *policy)
+{
+	const struct xfrm_selector *s = &policy->selector;
+	struct rdmafd_xfrm_policy copy = {
+		.source = { {}, s->prefixlen_s, (__force u16)s->sport, (__force u16)s->sport_mask },
+		.destination = { {}, s->prefixlen_d, (__force u16)s->dport, (__force u16)s->dport_mask },
+		.priority = policy->priority,
+		.mark_mask = policy->mark.m,
+		.if_id = policy->if_id,
+		.interface = s->ifindex,
+		.family = policy->family,
+		.protocol = s->proto,
+		.transforms = policy->xfrm_nr,
+		.blocks = policy->action == XFRM_POLICY_BLOCK,
+		.labelled = policy->security,
+	};
+
+	memcpy(copy.source.address, &s->saddr, sizeof(s->saddr));
+	memcpy(copy.destination.address, &s->daddr, sizeof(s->daddr));
+	return copy;
+}
+
+void rdmafd_xfrm_walk(struct net *net, int (*visit)(struct xfrm_policy *, int, int, void *),
+		      void *cookie)
+{
+#ifdef CONFIG_XFRM
+	struct xfrm_policy_walk walk;
+
+	xfrm_policy_walk_init(&walk, XFRM_POLICY_TYPE_MAIN);
+	xfrm_policy_walk(net, &walk, visit, cookie);
+	xfrm_policy_walk_done(&walk, net);
+#endif
+}
+
+bool rdmafd_xfrm_blocks_by_default(const struct net *net, int direction)
+{
+#ifdef CONFIG_XFRM
+	return READ_ONCE(net->xfrm.policy_default[direction]) == XFRM_USERPOLICY_BLOCK;
+#else
+	return false;
+#endif
+}

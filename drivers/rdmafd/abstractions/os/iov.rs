@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! I/O vectors made from the arguments of an ioctl.
+//! The caller's memory, as the arguments of an ioctl name it.
 
 use super::c;
 use core::{mem::MaybeUninit, ptr};
@@ -9,6 +9,13 @@ use kernel::{
     iov::{IovIterDest, IovIterSource},
     prelude::*,
 };
+
+/// Whether the caller's `length` bytes at `start` are all zero.
+pub(crate) fn is_zeroed(start: UserPtr, length: usize) -> Result<bool> {
+    // SAFETY: It checks the user's pointer.
+    let zeroed = unsafe { c::check_zeroed_user(start.as_const_ptr(), length) };
+    to_result(zeroed).map(|()| zeroed != 0)
+}
 
 /// The caller's memory.
 #[derive(Clone, Copy)]

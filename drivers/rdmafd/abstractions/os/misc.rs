@@ -2,7 +2,7 @@
 
 //! A misc device that anyone may open. The `kernel` crate's cannot be given a mode.
 
-use super::c;
+use super::{c, inode::THIS_MODULE};
 use core::{marker::PhantomData, mem::zeroed};
 use kernel::{
     error::{from_result, to_result},
@@ -15,13 +15,13 @@ pub(crate) trait Control: 'static {
     fn ioctl(command: u32, argument: usize) -> Result<isize>;
 }
 
+/// A registered device. Files that are open outlast it, and keep the module loaded.
+///
 /// # Invariants
 ///
-/// `raw` is registered, with `operations`.
+/// `raw` is registered.
 #[pin_data(PinnedDrop)]
 pub(crate) struct Registration<T> {
-    #[pin]
-    operations: Opaque<c::file_operations>,
     #[pin]
     raw: Opaque<c::miscdevice>,
     _control: PhantomData<T>,
@@ -33,34 +33,27 @@ unsafe impl<T> Send for Registration<T> {}
 unsafe impl<T> Sync for Registration<T> {}
 
 impl<T: Control> Registration<T> {
-    /// Registers the device. Keep the result until `module` exits, which open files prevent.
-    pub(crate) fn new(
-        name: &'static CStr,
-        module: &'static ThisModule,
-    ) -> impl PinInit<Self, Error> {
-        extern "C" fn ioctl<T: Control>(
-            _: *mut c::file,
-            command: c_uint,
-            argument: c_ulong,
-        ) -> c_long {
-            from_result(|| T::ioctl(command, argument))
-        }
+    const OPERATIONS: &'static c::file_operations = &c::file_operations {
+        owner: THIS_MODULE,
+        unlocked_ioctl: Some(Self::ioctl),
+        compat_ioctl: c::compat_ptr_ioctl,
+        // SAFETY: Zero is valid for every field.
+        ..unsafe { zeroed() }
+    };
 
+    extern "C" fn ioctl(_: *mut c::file, command: c_uint, argument: c_ulong) -> c_long {
+        from_result(|| T::ioctl(command, argument))
+    }
+
+    pub(crate) fn new(name: &'static CStr) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            operations: Opaque::new(c::file_operations {
-                owner: module.as_ptr(),
-                unlocked_ioctl: Some(ioctl::<T>),
-                compat_ioctl: c::compat_ptr_ioctl,
-                // SAFETY: Zero is valid for every field.
-                ..unsafe { zeroed() }
-            }),
-            // SAFETY: Zero is valid for every field. The slot and the operations are pinned, and
-            // the device is deregistered before they go.
+            // SAFETY: Zero is valid for every field. The name and the operations are static. The
+            // slot is pinned, and the device is deregistered before it goes.
             raw <- Opaque::try_ffi_init(|slot: *mut c::miscdevice| unsafe {
                 slot.write(c::miscdevice {
                     minor: c::MISC_DYNAMIC_MINOR as c_int,
                     name: name.as_char_ptr(),
-                    fops: operations.get(),
+                    fops: Self::OPERATIONS,
                     mode: 0o666,
                     ..zeroed()
                 });

@@ -9,6 +9,8 @@ pub(crate) mod mapping;
 pub(crate) mod misc;
 pub(crate) mod module;
 pub(crate) mod pages;
+pub(crate) mod secret;
+pub(crate) mod sigio;
 pub(crate) mod socket;
 pub(crate) mod sockopt;
 pub(crate) mod stream_file;

@@ -31,6 +31,10 @@ impl Drop for ModuleRef {
 }
 
 /// A value that the module's init creates and its exit destroys.
+///
+/// # Invariants
+///
+/// The pointer is null, or to the value of an [`Installed`].
 pub(crate) struct Global<T>(Atomic<*mut T>);
 
 impl<T: Sync> Global<T> {
@@ -38,18 +42,42 @@ impl<T: Sync> Global<T> {
         Self(Atomic::new(ptr::null_mut()))
     }
 
-    /// Makes `value` available through [`Self::get`].
+    /// Makes a value available through [`Self::get`], until the result is dropped.
     ///
     /// # Safety
     ///
-    /// `get` must not be called before this, and what it returns must not be used once `value` has
-    /// been dropped.
-    pub(crate) unsafe fn install(&self, value: &Pin<KBox<T>>) {
-        self.0.store(ptr::from_ref::<T>(value).cast_mut(), Release);
+    /// When the result is dropped, no call of `get` may be running, and no reference that one has
+    /// returned may be in use.
+    pub(crate) unsafe fn install<E>(&'static self, init: impl PinInit<T, E>) -> Result<Installed<T>>
+    where
+        Error: From<E>,
+    {
+        let value = KBox::pin_init(init, GFP_KERNEL)?;
+        self.0.store(ptr::from_ref::<T>(&value).cast_mut(), Release);
+        Ok(Installed {
+            global: self,
+            _value: value,
+        })
     }
 
+    /// # Panics
+    ///
+    /// If no value is installed. Init installs each before it lets any other code of ours run.
     pub(crate) fn get(&self) -> &T {
-        // SAFETY: By the contract of `install`, the pointer is set and its target alive.
-        unsafe { &*self.0.load(Acquire) }
+        // SAFETY: By the invariant, a pointer that is not null is to a live value, and by the
+        // contract of `install` that value outlasts the reference.
+        unsafe { self.0.load(Acquire).as_ref() }.expect("used outside the module's lifetime")
+    }
+}
+
+/// Owns the value of a [`Global`].
+pub(crate) struct Installed<T: 'static> {
+    global: &'static Global<T>,
+    _value: Pin<KBox<T>>,
+}
+
+impl<T> Drop for Installed<T> {
+    fn drop(&mut self) {
+        self.global.0.store(ptr::null_mut(), Release);
     }
 }

@@ -3,12 +3,11 @@
 //! Socket options, set and read for the calling task, or saved to be set on another socket.
 
 use super::{
-    address::{self, RawAddress},
     c,
-    socket::Socket,
+    socket::{KernelSocket, Socket},
     task::Net,
 };
-use core::{net::SocketAddr, ptr};
+use core::{net::SocketAddr, ptr::NonNull};
 use kernel::{
     cred::Credential, error::to_result, prelude::*, sync::aref::ARef, uaccess::UserSlice,
 };
@@ -24,6 +23,18 @@ impl Name {
 
     pub(crate) fn new(level: i32, name: i32) -> Self {
         Self(level as u32, name as u32)
+    }
+
+    /// Whether this option sets a check on TCP's packets, which [`Socket::guard`] would then find.
+    pub(crate) fn is_guard(self) -> bool {
+        let guards = match self.0 {
+            c::SOL_SOCKET => GUARDS_SOCKET,
+            c::SOL_IP => GUARDS_IP,
+            c::SOL_IPV6 => GUARDS_IPV6,
+            c::SOL_TCP => GUARDS_TCP,
+            _ => &[],
+        };
+        guards.contains(&self.1)
     }
 
     /// Whether TCP gives an accepted socket its listener's value of this option.
@@ -45,6 +56,15 @@ impl Name {
 macro_rules! names {
     ($($name:ident)*) => { &[$(c::$name),*] };
 }
+
+const GUARDS_SOCKET: &[u32] = names! {
+    SO_ATTACH_BPF SO_ATTACH_FILTER SO_ATTACH_REUSEPORT_CBPF SO_ATTACH_REUSEPORT_EBPF
+};
+const GUARDS_IP: &[u32] = names! { IP_IPSEC_POLICY IP_MINTTL IP_XFRM_POLICY };
+const GUARDS_IPV6: &[u32] = names! { IPV6_IPSEC_POLICY IPV6_MINHOPCOUNT IPV6_XFRM_POLICY };
+const GUARDS_TCP: &[u32] = names! {
+    TCP_AO_ADD_KEY TCP_AO_INFO TCP_MD5SIG TCP_MD5SIG_EXT TCP_REPAIR
+};
 
 const INHERITED_SOCKET: &[u32] = names! {
     SO_BINDTODEVICE SO_BINDTOIFINDEX SO_BROADCAST SO_BUF_LOCK SO_BUSY_POLL SO_BUSY_POLL_BUDGET
@@ -176,24 +196,14 @@ impl Socket {
 
 /// The MTU of the route from `net` to `peer`.
 pub(crate) fn route_mtu(net: &Net, peer: SocketAddr) -> Result<u32> {
-    let (family, kind) = (address::family(&peer).into(), c::C_SOCK_DGRAM as c_int);
-    let (mut socket, mut peer) = (ptr::null_mut(), RawAddress::from(peer));
-    // SAFETY: The namespace outlives the socket, and the socket and the route are ours until they
-    // are released here. The address is valid for its length. Connecting a datagram socket only
-    // looks up the route.
+    let socket = KernelSocket::new(net, peer, c::C_SOCK_DGRAM)?;
+    // Connecting a datagram socket only looks up the route.
+    socket.connect(peer)?;
+    // SAFETY: The socket is alive, and the reference to its route is ours until it is released.
     unsafe {
-        to_result(c::sock_create_kern(
-            net.as_raw(),
-            family,
-            kind,
-            0,
-            &mut socket,
-        ))?;
-        let connected = c::kernel_connect(socket, peer.as_ptr(), RawAddress::LENGTH, 0);
-        let route = c::rdmafd_sk_dst_get((*socket).sk);
-        let mtu = (!route.is_null()).then(|| c::rdmafd_dst_mtu(route));
-        c::dst_release(route);
-        c::sock_release(socket);
-        to_result(connected).and(mtu.ok_or(ENOTCONN))
+        let route = NonNull::new(c::rdmafd_sk_dst_get(socket.sk())).ok_or(ENOTCONN)?;
+        let mtu = c::rdmafd_dst_mtu(route.as_ptr());
+        c::dst_release(route.as_ptr());
+        Ok(mtu)
     }
 }

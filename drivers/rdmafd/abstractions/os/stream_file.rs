@@ -5,11 +5,13 @@
 use super::{
     c, inode,
     pages::PipeBytes,
+    sigio::Sigio,
     socket::Socket,
     task::FileTable,
     wait::{PollTable, WaitQueue},
 };
 use core::{
+    cell::UnsafeCell,
     marker::PhantomData,
     mem::{offset_of, zeroed},
     ptr,
@@ -23,8 +25,8 @@ use kernel::{
     seq_file::SeqFile,
     sync::{
         aref::ARef,
-        atomic::{atomic_load, atomic_store, Relaxed},
-        Arc, ArcBorrow,
+        atomic::{atomic_load, atomic_store, Atomic, Relaxed},
+        Arc,
     },
 };
 
@@ -36,6 +38,8 @@ pub(crate) mod ioctls {
     pub(crate) const SIOCOUTQ: u32 = c::C_SIOCOUTQ;
     pub(crate) const SIOCOUTQNSD: u32 = c::C_SIOCOUTQNSD;
     pub(crate) const SIOCATMARK: u32 = c::C_SIOCATMARK;
+    pub(crate) const SET_OWNER: [u32; 2] = [c::FIOSETOWN, c::SIOCSPGRP];
+    pub(crate) const GET_OWNER: [u32; 2] = [c::FIOGETOWN, c::SIOCGPGRP];
 }
 
 /// How a read or a write was asked for.
@@ -51,18 +55,15 @@ pub(crate) struct Io {
 pub(crate) trait Operations: Send + Sync + Sized + 'static {
     /// The queue that `poll` waits on; the same one every time.
     fn pollers(&self) -> &WaitQueue;
-    fn poll(&self, table: &PollTable<'_>) -> u32;
+    /// The list that `O_ASYNC` puts the file on. It is asked for once.
+    fn sigio(&self) -> &Sigio;
+    fn poll(&self, poll: &Poll<'_>) -> u32;
     fn read(&self, to: &mut IovIterDest<'_>, io: Io) -> Result<usize>;
     fn write(&self, from: &mut IovIterSource<'_>, io: Io) -> Result<usize>;
     fn splice_write(&self, splice: &mut Splice<'_>) -> Result<usize>;
     /// The source of a splice ended before the length that was announced.
     fn splice_eof(&self);
-    fn ioctl(
-        this: ArcBorrow<'_, Self>,
-        file: &File,
-        command: u32,
-        argument: usize,
-    ) -> Result<isize>;
+    fn ioctl(&self, file: &File, command: u32, argument: usize) -> Result<isize>;
     fn mmap(&self, area: &VmaNew) -> Result;
     /// A descriptor of the file was given to `fstat`. A `stat` of a path does not count.
     fn fstat(&self);
@@ -78,18 +79,69 @@ pub(crate) fn is_nonblocking(file: &LocalFile) -> bool {
     file.flags() & O_NONBLOCK != 0
 }
 
-/// Makes a file for `stream`. On failure, none of its operations is called.
+/// What a file's `private_data` points to.
+///
+/// # Invariants
+///
+/// `sigio` is null until [`create`] returns, and then borrowed from `stream`. `socket` is written
+/// only by `release`, when no other operation that reads it can run.
+struct Private<T> {
+    stream: T,
+    sigio: Atomic<*mut Sigio>,
+    socket: UnsafeCell<Option<Socket>>,
+}
+
+// SAFETY: By the invariant, `socket` is never written while it is shared.
+unsafe impl<T: Sync> Sync for Private<T> {}
+
+/// A call of `poll`, whose caller is woken by the stream's own queue already.
+///
+/// # Invariants
+///
+/// `socket` is kept until the file of `table` is released.
+pub(crate) struct Poll<'a> {
+    table: PollTable<'a>,
+    socket: Option<&'a Socket>,
+}
+
+impl Poll<'_> {
+    pub(crate) fn table(&self) -> &PollTable<'_> {
+        &self.table
+    }
+
+    /// Has the caller woken by the file's socket too, if it has one.
+    pub(crate) fn watch_socket(&self) {
+        if let Some(socket) = self.socket {
+            // SAFETY: The table is valid, and by the invariant the socket is kept long enough.
+            unsafe { socket.register(self.table.table) };
+        }
+    }
+}
+
+/// Makes a file for `stream`. On failure, none of its file operations is called.
+///
+/// The file keeps `socket` until it is released, so that the socket may wake its pollers and raise
+/// its `SIGIO`.
 pub(crate) fn create<T: Operations>(
-    stream: Arc<T>,
+    stream: T,
+    socket: Option<Socket>,
     number: u64,
     nonblocking: bool,
 ) -> Result<ARef<File>> {
+    let private = Private {
+        stream,
+        sigio: Atomic::new(ptr::null_mut()),
+        socket: UnsafeCell::new(socket),
+    };
+    let private = Arc::new(private, GFP_KERNEL_ACCOUNT)?;
+    let sigio = ptr::from_ref(private.stream.sigio());
+    private.sigio.store(sigio.cast_mut(), Relaxed);
     let flags = if nonblocking { O_NONBLOCK } else { 0 };
     let (files, inodes) = (Vtable::<T>::FILE, Vtable::<T>::INODE);
-    // SAFETY: The operations are static, ours and for a `T`, and `release` calls `released`. The
+    // SAFETY: The operations are static, ours and for this type, and `release` calls `released`. The
     // file, its dentry and its inode are not shared yet.
     unsafe {
-        let file = inode::create(stream, number, flags, files, Some(inodes))?;
+        let file = inode::create(private, number, flags, files, Some(inodes))?;
         let raw = file.as_ptr();
         c::stream_open((*raw).f_inode, raw);
         (*raw).f_mode |= c::C_FMODE_NOWAIT;
@@ -184,6 +236,7 @@ impl<T: Operations> Vtable<T> {
         unlocked_ioctl: Some(Self::ioctl),
         compat_ioctl: c::compat_ptr_ioctl,
         mmap: Some(Self::mmap),
+        fasync: Some(Self::fasync),
         flush: Some(Self::flush),
         release: Some(Self::release),
         splice_read: Some(c::copy_splice_read),
@@ -200,9 +253,19 @@ impl<T: Operations> Vtable<T> {
         ..unsafe { zeroed() }
     };
 
-    unsafe fn stream<'a>(file: *mut c::file) -> &'a T {
-        // SAFETY: `private_data` is a `T` that lives as long as the file.
+    unsafe fn private<'a>(file: *mut c::file) -> &'a Private<T> {
+        // SAFETY: `private_data` is of this type, and lives as long as the file.
         unsafe { &*(*file).private_data.cast() }
+    }
+
+    unsafe fn stream<'a>(file: *mut c::file) -> &'a T {
+        // SAFETY: The file is valid for the call.
+        &unsafe { Self::private(file) }.stream
+    }
+
+    unsafe fn socket<'a>(file: *mut c::file) -> Option<&'a Socket> {
+        // SAFETY: The file is valid for the call, and `release` has not yet taken the socket.
+        unsafe { &*Self::private(file).socket.get() }.as_ref()
     }
 
     unsafe fn io(request: *mut c::kiocb, iter: *mut c::iov_iter) -> Io {
@@ -245,26 +308,33 @@ impl<T: Operations> Vtable<T> {
     unsafe extern "C" fn poll(file: *mut c::file, table: *mut c::poll_table) -> c::__poll_t {
         // SAFETY: The arguments are valid for the call. The queue is borrowed from the stream,
         // which outlives the file.
-        let (stream, table) = unsafe {
-            let stream = Self::stream(file);
+        let (stream, poll) = unsafe {
+            let (stream, socket) = (Self::stream(file), Self::socket(file));
             let file = LocalFile::from_raw_file(file);
             let table = PollTable { file, table };
             table.register(stream.pollers());
-            (stream, table)
+            (stream, Poll { table, socket })
         };
-        stream.poll(&table)
+        stream.poll(&poll)
+    }
+
+    unsafe extern "C" fn fasync(fd: c_int, file: *mut c::file, on: c_int) -> c_int {
+        // SAFETY: The file is valid for the call, and so is its list. `release` takes it off both
+        // lists, whatever its flags say by then.
+        from_result(|| unsafe {
+            let sigio = &*Self::private(file).sigio.load(Relaxed);
+            sigio.set(fd, file, on)?;
+            let socket = Self::socket(file).map_or(Ok(()), |own| own.set_async(fd, file, on));
+            socket.or_else(|error| sigio.set(fd, file, 0).and(Err(error)))?;
+            Ok(0)
+        })
     }
 
     unsafe extern "C" fn ioctl(file: *mut c::file, command: c_uint, argument: c_ulong) -> c_long {
-        // SAFETY: `private_data` points into an `Arc<T>`. A stream has no position, so it is
-        // never under `fdget_pos`.
-        let (stream, file) = unsafe {
-            (
-                ArcBorrow::from_raw((*file).private_data.cast()),
-                File::from_raw_file(file),
-            )
-        };
-        from_result(|| T::ioctl(stream, file, command, argument))
+        // SAFETY: The file is valid for the call. A stream has no position, so it is never under
+        // `fdget_pos`.
+        let (stream, file) = unsafe { (Self::stream(file), File::from_raw_file(file)) };
+        from_result(|| stream.ioctl(file, command, argument))
     }
 
     unsafe extern "C" fn mmap(file: *mut c::file, area: *mut c::vm_area_struct) -> c_int {
@@ -280,10 +350,13 @@ impl<T: Operations> Vtable<T> {
     }
 
     unsafe extern "C" fn release(_: *mut c::inode, file: *mut c::file) -> c_int {
-        // SAFETY: The file is valid for the call, and is released once.
+        // SAFETY: The file is valid for the call, and is released once. No other operation runs
+        // on it now or later.
         unsafe {
             let own = &raw mut (*(*file).__bindgen_anon_1.f_path.dentry).d_fsdata;
             atomic_store(own, ptr::null_mut(), Relaxed);
+            Self::fasync(-1, file, 0);
+            *Self::private(file).socket.get() = None;
             Self::stream(file).release();
             inode::released();
         }

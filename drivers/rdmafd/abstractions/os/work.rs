@@ -23,23 +23,27 @@ unsafe impl Send for WorkQueue {}
 // SAFETY: As above.
 unsafe impl Sync for WorkQueue {}
 
+/// What a queue is for.
+pub(crate) enum Kind {
+    /// Short work, which runs ahead of ordinary tasks on the CPU that queued it.
+    Urgent,
+    /// Work that may sleep for long.
+    Unbound,
+    /// As `Unbound`, with at most this many items running at once.
+    Limited(c_int),
+}
+
 impl WorkQueue {
-    /// For short work, which runs ahead of ordinary tasks on the CPU that queued it.
-    pub(crate) fn urgent(name: &CStr) -> Result<Self> {
-        Self::new(name, c::C_WQ_PERCPU | c::C_WQ_HIGHPRI, 0)
-    }
-
-    /// For work that may sleep for long.
-    pub(crate) fn unbound(name: &CStr) -> Result<Self> {
-        Self::new(name, c::C_WQ_UNBOUND, 0)
-    }
-
-    /// As [`Self::unbound`], with at most `limit` items running at once.
-    pub(crate) fn limited(name: &CStr, limit: c_int) -> Result<Self> {
-        Self::new(name, c::C_WQ_UNBOUND, limit)
-    }
-
-    fn new(name: &CStr, flags: u32, limit: c_int) -> Result<Self> {
+    /// # Safety
+    ///
+    /// When the queue is dropped, no work on it may be waiting for its delay. The kernel cannot
+    /// find such work, and its timer would use the freed queue.
+    pub(crate) unsafe fn new(name: &CStr, kind: Kind) -> Result<Self> {
+        let (flags, limit) = match kind {
+            Kind::Urgent => (c::C_WQ_PERCPU | c::C_WQ_HIGHPRI, 0),
+            Kind::Unbound => (c::C_WQ_UNBOUND, 0),
+            Kind::Limited(limit) => (c::C_WQ_UNBOUND, limit),
+        };
         // SAFETY: `name` is a C string, which is copied.
         let queue = unsafe { c::rdmafd_alloc_workqueue(name.as_char_ptr(), flags, limit) };
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
@@ -104,7 +108,8 @@ where
 
 impl Drop for WorkQueue {
     fn drop(&mut self) {
-        // SAFETY: By the invariant, the queue is ours.
+        // SAFETY: By the invariant the queue is ours, and by the contract of `new` no timer
+        // refers to it.
         unsafe { c::destroy_workqueue(self.0.as_ptr()) };
     }
 }

@@ -7,7 +7,10 @@
 //! held around them.
 
 use super::{c, device::Device};
-use crate::abstractions::os::{address::RawAddress, task::Net};
+use crate::{
+    abstractions::os::{address::RawAddress, task::Net},
+    protocol::endpoint::{address::canonical, port::Arrival},
+};
 use core::{
     net::{IpAddr, SocketAddr},
     ptr::{self, NonNull},
@@ -34,13 +37,39 @@ pub(crate) trait Handler: Send + Sync + Sized + 'static {
     fn request(_this: ArcBorrow<'_, Self>, _request: &mut Request<'_>) {}
 }
 
+/// A copy of an id's device. The id's own fields may change under a reader while it resolves.
+#[derive(Default)]
+struct Attachment {
+    device: Option<NonNull<c::ib_device>>,
+    port: u32,
+    interface: u32,
+}
+
+impl Attachment {
+    /// # Safety
+    ///
+    /// `id` must be alive, and must not be resolving an address.
+    unsafe fn of(id: *mut c::rdma_cm_id) -> Self {
+        // SAFETY: The caller vouches that nothing changes these fields now.
+        unsafe {
+            Self {
+                device: NonNull::new((*id).device),
+                port: (*id).port_num,
+                interface: (*id).route.addr.dev_addr.bound_dev_if as u32,
+            }
+        }
+    }
+}
+
 /// An rdma_cm id in the TCP port space.
 ///
 /// # Invariants
 ///
-/// It owns the id, whose context points into `_handler`.
+/// It owns the id, whose context points into `_handler`. If `attachment` names a device, the id is
+/// attached to it, and so keeps it alive.
 pub(crate) struct Id {
     raw: NonNull<c::rdma_cm_id>,
+    attachment: Attachment,
     _handler: Arc<dyn Send + Sync>,
 }
 
@@ -119,6 +148,7 @@ impl Id {
         })?;
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            attachment: Attachment::default(),
             _handler: handler,
         })
     }
@@ -133,8 +163,14 @@ impl Id {
         to_result(unsafe { c::rdma_restrict_node_type(self.as_raw(), c::RDMA_NODE_IB_CA as u8) })
     }
 
-    /// Says whether an IPv6 wildcard leaves IPv4 alone. Before `bind`.
-    pub(crate) fn set_v6only(&self, only: bool) -> Result {
+    /// Lets it bind to a name that other ids with this setting have. Before `bind`.
+    pub(crate) fn share_port(&self) -> Result {
+        // SAFETY: The id is alive.
+        to_result(unsafe { c::rdma_set_reuseaddr(self.as_raw(), 1) })
+    }
+
+    /// Says whether it leaves its port free in the other address family. Before `bind`.
+    pub(crate) fn set_one_family(&self, only: bool) -> Result {
         // SAFETY: The id is alive.
         to_result(unsafe { c::rdma_set_afonly(self.as_raw(), only.into()) })
     }
@@ -156,14 +192,24 @@ impl Id {
         let mut raw = RawAddress::from(address);
         // SAFETY: The id is alive, and the address is of its family's length.
         to_result(unsafe { c::rdma_bind_addr(self.as_raw(), raw.as_ptr()) })?;
-        // SAFETY: The id is alive, and `&mut self` keeps anything from changing its address.
-        unsafe { RawAddress::read(&raw const (*self.as_raw()).route.addr.src_addr) }.ok_or(EINVAL)
+        // SAFETY: The id is alive. It has only just been bound, and `&mut self` keeps anything from
+        // starting to resolve.
+        unsafe {
+            self.attachment = Attachment::of(self.as_raw());
+            RawAddress::read(&raw const (*self.as_raw()).route.addr.src_addr).ok_or(EINVAL)
+        }
     }
 
-    /// The device of an id that is bound to a local address, or that came with a request.
-    pub(crate) fn device(&mut self) -> Result<Arc<Device>> {
-        // SAFETY: The id keeps its device alive, and `&mut self` keeps anything from changing it.
-        unsafe { Device::get((*self.as_raw()).device, (*self.as_raw()).port_num) }
+    /// The device of an id that was bound to a local address, or that came with a request.
+    pub(crate) fn device(&self) -> Result<Arc<Device>> {
+        let device = self.attachment.device.ok_or(ENODEV)?;
+        // SAFETY: By the invariant the device is alive, and the id was attached to this port of it.
+        unsafe { Device::get(device.as_ptr(), self.attachment.port) }
+    }
+
+    /// The index of the network interface that goes with [`Self::device`].
+    pub(crate) fn interface(&self) -> u32 {
+        self.attachment.interface
     }
 
     pub(crate) fn listen(&self, backlog: u32) -> Result {
@@ -260,11 +306,11 @@ impl Request<'_> {
         self.data
     }
 
-    /// The local address and the peer's.
+    /// Where it came from, and where it arrived.
     ///
-    /// The peer writes these itself. On RoCE its claim can be checked against the address that the
+    /// The peer writes the addresses. On RoCE its claim can be checked against the address that the
     /// queue pair will really talk to, and a false one gives `None`.
-    pub(crate) fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+    pub(crate) fn arrival(&self) -> Option<Arrival> {
         // SAFETY: By the invariant, the id is alive and nothing changes it. A request that came
         // over RoCE has a device and a path record.
         unsafe {
@@ -277,7 +323,12 @@ impl Request<'_> {
                     return None;
                 }
             }
-            Some((local, peer))
+            Some(Arrival {
+                local: canonical(local),
+                peer: canonical(peer),
+                interface: Attachment::of(id).interface,
+                iwarp: c::rdmafd_protocol_iwarp((*id).device, (*id).port_num),
+            })
         }
     }
 
@@ -292,13 +343,16 @@ impl Request<'_> {
     /// Takes the id, whose events go to `handler` from now on. Hand it to another thread.
     pub(crate) fn take<H: Handler>(&mut self, handler: Arc<H>) -> Option<Id> {
         let raw = self.id.take()?;
-        // SAFETY: The handler mutex is held, so no handler reads these fields now.
-        unsafe {
+        // SAFETY: The handler mutex is held, so no handler reads these fields now. The id of a
+        // request never resolves an address.
+        let attachment = unsafe {
             (*raw.as_ptr()).context = Arc::as_ptr(&handler).cast_mut().cast();
             (*raw.as_ptr()).event_handler = Some(handle::<H>);
-        }
+            Attachment::of(raw.as_ptr())
+        };
         Some(Id {
             raw,
+            attachment,
             _handler: handler,
         })
     }

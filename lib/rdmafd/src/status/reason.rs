@@ -71,13 +71,24 @@ const REJECTIONS: [&str; 6] = [
     "it is out of resources",
 ];
 
+/// `enum rdmafd_guard`
+const GUARDS: [&str; 6] = [
+    "a guard",
+    "a socket filter",
+    "IP_MINTTL or IPV6_MINHOPCOUNT",
+    "TCP_MD5SIG or TCP-AO",
+    "an IPsec policy",
+    "TCP_REPAIR",
+];
+
 impl Reason {
-    /// The name of the rdma_cm event, the completion status or the peer's refusal, if it is known.
+    /// The name of the rdma_cm event, completion status, refusal or guard, if it is known.
     pub fn code_name(&self) -> Option<&'static str> {
         let names: &[_] = match self.failure {
             Failure::CmEvent => &CM_EVENTS,
             Failure::Completion => &COMPLETIONS,
             Failure::Rejected => &REJECTIONS,
+            Failure::Guarded => &GUARDS,
             _ => &[],
         };
         names.get(self.code as usize).copied()
@@ -127,6 +138,7 @@ impl fmt::Display for Reason {
             Failure::Remembered => f.write_str("the peer did not answer over RDMA a moment ago"),
             Failure::Disabled => f.write_str("an option rules RDMA out"),
             Failure::ControlPage => f.write_str("a process corrupted its control page"),
+            Failure::Guarded => write!(f, "the socket has {name}, which RDMA would bypass"),
             Failure::Other(kind) => write!(f, "failure {kind}, code {code}"),
         }
     }

@@ -2,18 +2,22 @@
 
 //! An endpoint's ioctls: checks each argument, and passes the call on.
 
-use super::{Carrier, Endpoint, Role};
+use super::{
+    ioctl::{self, dispatch, user_pointer, Argument},
+    tokens::TOKENS,
+};
 use crate::{
     abstractions::os::{
         iov::UserBuffers,
+        sigio,
         socket::message,
+        sockopt::Name,
         stream_file::{ioctls, is_nonblocking},
         task::{FileTable, User},
     },
-    common::{address, check, options::micros, uapi},
-    driver,
-    front::ioctl::{self, dispatch, user_pointer, Argument},
-    protocol::subnet::Subnet,
+    common::{check, direction::Direction, options::micros, uapi},
+    endpoint::{Carrier, Endpoint},
+    protocol::{endpoint::address, subnet::Subnet},
     stream::WaitPolicy,
 };
 use core::time::Duration;
@@ -42,67 +46,76 @@ fn read_subnets(request: uapi::rdmafd_allow) -> Result<KVec<Subnet>> {
     for index in 0..request.count as usize {
         let raw: uapi::rdmafd_subnet =
             Argument::at(first.wrapping_add(index * size), size).read()?;
-        check(raw.reserved == 0 && raw.address.port == 0 && raw.address.scope_id == 0)?;
-        let subnet = Subnet::new(address::decode(&raw.address)?.ip(), raw.prefix);
-        subnets.push(subnet.ok_or(EINVAL)?, GFP_KERNEL_ACCOUNT)?;
+        subnets.push(address::decode_subnet(&raw)?, GFP_KERNEL_ACCOUNT)?;
     }
     Ok(subnets)
 }
 
-impl Endpoint {
-    pub(super) fn call(&self, file: &File, command: u32, address: usize) -> Result<isize> {
+/// An ioctl that is being made on an endpoint's file.
+pub(super) struct Call<'a> {
+    endpoint: &'a Endpoint,
+    file: &'a File,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(endpoint: &'a Endpoint, file: &'a File) -> Self {
+        Self { endpoint, file }
+    }
+
+    pub(super) fn run(&self, command: u32, address: usize) -> Result<isize> {
+        let Self { endpoint, file } = *self;
         if _IOC_TYPE(command) != uapi::RDMAFD_IOC_TYPE {
             return self.socket_call(command, address);
         }
         let argument = Argument::new(command, address);
         let nonblocking = is_nonblocking(file);
+        let present = |address| endpoint.identity().present(address);
         dispatch!(command, {
             RDMAFD_IOC_KICK => {
                 check(argument.value()? == 0)?;
-                self.open_connection().map(|connection| connection.kick())
+                endpoint.require_stream().map(|stream| stream.kick())
             },
-            RDMAFD_IOC_WAIT => return self.wait(file, argument),
+            RDMAFD_IOC_WAIT => return self.wait(argument),
             RDMAFD_IOC_SEND => return self.transfer(argument.read()?, true, nonblocking),
             RDMAFD_IOC_RECEIVE => return self.transfer(argument.read()?, false, nonblocking),
-            RDMAFD_IOC_ACCEPT => return self.accept(argument, nonblocking),
-            RDMAFD_IOC_BIND => self.bind(address::decode(&argument.read()?)?),
+            RDMAFD_IOC_BIND => endpoint.bind(address::decode(&argument.read()?)?),
             RDMAFD_IOC_LISTEN => {
                 let request: uapi::rdmafd_listen = argument.read()?;
-                check(request.flags == 0).and_then(|()| self.listen(request.backlog))
+                check(request.flags == 0).and_then(|()| endpoint.listen(request.backlog))
             },
-            RDMAFD_IOC_CONNECT => self.connect(address::decode(&argument.read()?)?, nonblocking),
-            RDMAFD_IOC_SHUTDOWN => self.shutdown(argument.value()?),
-            RDMAFD_IOC_LOCAL => argument.write(&self.identity.present(self.local_address()?)),
-            RDMAFD_IOC_PEER => argument.write(&self.identity.present(self.peer_address()?)),
+            RDMAFD_IOC_CONNECT => endpoint.connect(address::decode(&argument.read()?)?, nonblocking),
+            RDMAFD_IOC_SHUTDOWN => endpoint.shutdown(argument.value()?),
+            RDMAFD_IOC_LOCAL => argument.write(&present(endpoint.local_address()?)),
+            RDMAFD_IOC_PEER => argument.write(&present(endpoint.carrier().peer_address()?)),
             RDMAFD_IOC_SET_OPTION => {
                 let request: uapi::rdmafd_option = argument.read()?;
                 check(request.reserved == 0)?;
-                self.set_option(request.name, request.value)
+                endpoint.set_option(request.name, request.value)
             },
             RDMAFD_IOC_GET_OPTION => {
                 let mut request: uapi::rdmafd_option = argument.read()?;
                 check(request.reserved == 0)?;
-                request.value = self.get_option(request.name)?;
+                request.value = endpoint.get_option(request.name)?;
                 argument.write(&request)
             },
-            RDMAFD_IOC_ALLOW => self.allow(read_subnets(argument.read()?)?),
+            RDMAFD_IOC_ALLOW => endpoint.allow(read_subnets(argument.read()?)?),
             RDMAFD_IOC_STATUS => {
-                let mut status = self.status();
-                status.held |= driver().tokens.held(&status);
+                let mut status = endpoint.status();
+                status.held |= TOKENS.get().held(&status);
                 argument.write(&status)
             },
-            RDMAFD_IOC_EXPORT => self.export(file, argument),
-            RDMAFD_IOC_ATTACH => self.attach(file, argument),
+            RDMAFD_IOC_EXPORT => self.export(argument),
+            RDMAFD_IOC_ATTACH => self.attach(argument),
             RDMAFD_IOC_LEASE => {
                 let mut request: uapi::rdmafd_lease = argument.read()?;
                 check(request.flags == 0)?;
-                self.open_connection().map_err(|_| ESTALE)?.lease(&mut request)?;
+                endpoint.require_stream().map_err(|_| ESTALE)?.lease(&mut request)?;
                 argument.write(&request)
             },
             RDMAFD_IOC_CONSUME => {
                 let request: uapi::rdmafd_consume = argument.read()?;
                 check(request.flags == 0)?;
-                self.open_connection().map_err(|_| ESTALE)?.consume(&request)
+                endpoint.require_stream().map_err(|_| ESTALE)?.consume(&request)
             },
             RDMAFD_IOC_MIGRATE => {
                 let cause = argument.value()?;
@@ -114,22 +127,30 @@ impl Endpoint {
             RDMAFD_IOC_UNREGISTER => {
                 let request: uapi::rdmafd_buffer = argument.read()?;
                 check((request.address, request.length, request.flags) == (0, 0, 0))?;
-                self.open_connection()?.unregister(request.handle)
+                endpoint.require_stream()?.unregister(request.handle)
             },
             RDMAFD_IOC_SEND_BUFFER => return self.send_buffer(argument, nonblocking),
             RDMAFD_IOC_WAIT_SENT => {
                 let request: uapi::rdmafd_wait_sent = argument.read()?;
                 check(request.reserved == 0)?;
                 let policy = wait_policy(file, request.flags, 0)?;
-                self.open_connection()?.wait_sent(request.end, policy)
+                endpoint.require_stream()?.wait_sent(request.end, policy)
             },
             RDMAFD_IOC_SOCKET => {
                 check(argument.value()? == 0)?;
-                let file = self.socket()?.into_file();
+                let file = endpoint.socket()?.into_file();
                 return Ok(ioctl::install(ioctl::reserve_fd(uapi::RDMAFD_CLOEXEC)?, file));
             },
-            RDMAFD_IOC_SETSOCKOPT => self.set_socket_option(argument.read()?),
-            RDMAFD_IOC_GETSOCKOPT => self.get_socket_option(argument.read()?),
+            RDMAFD_IOC_SETSOCKOPT => {
+                let request: uapi::rdmafd_sockopt = argument.read()?;
+                let (name, value) = (Name::new(request.level, request.name), request.value);
+                endpoint.set_socket_option(name, user_pointer(value)?, request.length.try_into()?)
+            },
+            RDMAFD_IOC_GETSOCKOPT => {
+                let request: uapi::rdmafd_sockopt = argument.read()?;
+                let (name, value) = (Name::new(request.level, request.name), request.value);
+                endpoint.get_socket_option(name, user_pointer(value)?, user_pointer(request.length)?)
+            },
             _ => Err(ENOTTY),
         })
         .map(|()| 0)
@@ -137,37 +158,40 @@ impl Endpoint {
 
     /// An ioctl that is not rdmafd's own.
     fn socket_call(&self, command: u32, address: usize) -> Result<isize> {
-        let counts = [
-            ioctls::FIONREAD,
-            ioctls::SIOCOUTQ,
-            ioctls::SIOCOUTQNSD,
-            ioctls::SIOCATMARK,
-        ];
-        let count = match self.carrier() {
-            _ if !counts.contains(&command) => {
-                return self.socket().map_err(|_| ENOTTY)?.ioctl(command, address);
+        let argument = Argument::at(address, size_of::<u32>());
+        let number = match command {
+            ioctls::FIONREAD | ioctls::SIOCOUTQ | ioctls::SIOCOUTQNSD | ioctls::SIOCATMARK => {
+                match (self.endpoint.carrier(), command) {
+                    (Carrier::Rdma(stream), ioctls::FIONREAD) => stream.unread() as u32,
+                    (Carrier::Rdma(stream), ioctls::SIOCOUTQ) => stream.unsent().0 as u32,
+                    (Carrier::Rdma(stream), ioctls::SIOCOUTQNSD) => stream.unsent().1 as u32,
+                    (_, ioctls::FIONREAD | ioctls::SIOCOUTQ | ioctls::SIOCOUTQNSD)
+                        if self.endpoint.is_listening() =>
+                    {
+                        return Err(EINVAL);
+                    }
+                    (Carrier::Tcp(socket), _) => return socket.ioctl(command, address),
+                    _ => 0,
+                }
             }
-            Carrier::Rdma(connection) => match command {
-                ioctls::FIONREAD => connection.unread(),
-                ioctls::SIOCOUTQ => connection.unsent().0,
-                ioctls::SIOCOUTQNSD => connection.unsent().1,
-                _ => 0,
-            },
-            Carrier::Tcp(socket) => return socket.ioctl(command, address),
-            Carrier::None => {
-                check(!matches!(self.lock().role, Role::Listening { .. })).map(|()| 0)?
+            _ if ioctls::SET_OWNER.contains(&command) => {
+                return sigio::set_owner(self.file, argument.read()?).map(|()| 0);
+            }
+            _ if ioctls::GET_OWNER.contains(&command) => sigio::owner(self.file) as u32,
+            _ => {
+                let socket = self.endpoint.socket().map_err(|_| ENOTTY)?;
+                return socket.ioctl(command, address);
             }
         };
-        Argument::at(address, size_of::<u32>()).write(&(count as u32))?;
-        Ok(0)
+        argument.write(&number).map(|()| 0)
     }
 
-    fn wait(&self, file: &File, argument: Argument) -> Result<isize> {
+    fn wait(&self, argument: Argument) -> Result<isize> {
         let mut request: uapi::rdmafd_wait = argument.read()?;
-        let policy = wait_policy(file, request.flags, request.waited)?;
+        let policy = wait_policy(self.file, request.flags, request.waited)?;
         check(request.direction == uapi::RDMAFD_SEND || request.bytes == 0)?;
-        let result = match self.open_connection() {
-            Ok(connection) => connection.wait_on_lane(&request, policy)?,
+        let result = match self.endpoint.require_stream() {
+            Ok(stream) => stream.wait_on_lane(&request, policy)?,
             Err(_) => uapi::RDMAFD_WAIT_REVOKED,
         };
         // The clock is coarse, so most waits have nothing to report.
@@ -193,48 +217,51 @@ impl Endpoint {
         let partial = request.flags & uapi::RDMAFD_IO_PARTIAL != 0;
         let waited = Duration::from_micros(request.waited);
         let policy = WaitPolicy::resumed(flags & message::DONTWAIT != 0, partial, waited);
+        let carrier = |direction| self.endpoint.settled_carrier(direction, policy);
         let count = if send {
-            buffers.source(|from| self.send(from, flags, policy))
+            buffers.source(|from| carrier(Direction::Send)?.send(from, flags, policy))
         } else {
-            buffers.dest(|to| self.receive(to, flags, uapi::RDMAFD_CAUSE_READ, policy))
+            let cause = uapi::RDMAFD_CAUSE_READ;
+            buffers.dest(|to| carrier(Direction::Receive)?.receive(to, flags, cause, policy))
         };
         Ok(count? as isize)
     }
 
     fn migrate(&self, cause: u32) {
-        if let Some(connection) = self.connection() {
-            connection.migrate(cause);
+        if let Some(stream) = self.endpoint.stream() {
+            stream.migrate(cause);
         }
     }
 
-    fn export(&self, file: &File, argument: Argument) -> Result {
+    fn export(&self, argument: Argument) -> Result {
         let mut request: uapi::rdmafd_export = argument.read()?;
         check(request.flags == 0)?;
         let importer = match request.uid {
             uapi::RDMAFD_UNSET => User::effective(),
             uid => User::from_uid(uid).ok_or(EINVAL)?,
         };
-        let (tokens, lifetime) = (&driver().tokens, Duration::from_micros(request.lifetime));
-        request.token = tokens.export(file, self.identity.id(), importer, lifetime)?;
+        let (tokens, lifetime) = (TOKENS.get(), Duration::from_micros(request.lifetime));
+        request.token =
+            tokens.export(self.file, self.endpoint.identity().id(), importer, lifetime)?;
         self.migrate(uapi::RDMAFD_CAUSE_EXPORT);
         argument.write(&request).inspect_err(|_| {
             let _ = tokens.revoke(&request.token);
         })
     }
 
-    fn attach(&self, file: &File, argument: Argument) -> Result {
+    fn attach(&self, argument: Argument) -> Result {
         let mut request: uapi::rdmafd_attach = argument.read()?;
         check(request.flags == 0 && request.reserved == 0)?;
         let fd = request.fd as u32;
-        let is_held = || LocalFile::fget(fd).is_ok_and(|own| own.as_ptr() == file.as_ptr());
+        let is_held = || LocalFile::fget(fd).is_ok_and(|own| own.as_ptr() == self.file.as_ptr());
         if !is_held() {
             return Err(EBADF);
         }
-        let connection = self.open_connection()?;
-        connection.attach(&mut request)?;
+        let stream = self.endpoint.require_stream()?;
+        stream.attach(&mut request)?;
         // Another thread may have closed the descriptor meanwhile, too early to end this holder.
         if !is_held() {
-            connection.flush(FileTable::current());
+            stream.flush(FileTable::current());
             return Err(EBADF);
         }
         argument.write(&request)
@@ -243,10 +270,10 @@ impl Endpoint {
     fn register(&self, argument: Argument) -> Result {
         let mut request: uapi::rdmafd_buffer = argument.read()?;
         check(request.flags == 0)?;
-        let connection = self.open_connection()?;
-        request.handle = connection.register(request.address, request.length)?;
+        let stream = self.endpoint.require_stream()?;
+        request.handle = stream.register(request.address, request.length)?;
         argument.write(&request).inspect_err(|_| {
-            let _ = connection.unregister(request.handle);
+            let _ = stream.unregister(request.handle);
         })
     }
 
@@ -256,7 +283,10 @@ impl Endpoint {
         // Find a bad pointer now, while no byte has been taken.
         argument.write(&request)?;
         let policy = WaitPolicy::new(nonblocking || request.msg_flags & message::DONTWAIT != 0);
-        let taken = self.open_connection()?.send_buffer(&mut request, policy)?;
+        let taken = self
+            .endpoint
+            .require_stream()?
+            .send_buffer(&mut request, policy)?;
         argument.write(&request)?;
         Ok(taken as isize)
     }

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Calls that any `struct socket` takes, and sockets that have no file.
+
+use super::super::{address::RawAddress, c, task::Net};
+use crate::protocol::endpoint::address::family;
+use core::{mem::zeroed, net::SocketAddr, ptr};
+use kernel::{error::to_result, prelude::*};
+
+/// # Safety
+///
+/// `socket` must be alive.
+pub(super) unsafe fn connect(socket: *mut c::socket, peer: SocketAddr, flags: u32) -> Result {
+    let mut peer = RawAddress::from(peer);
+    // SAFETY: The address is valid for its length.
+    to_result(unsafe {
+        c::kernel_connect(socket, peer.as_ptr(), RawAddress::LENGTH, flags as c_int)
+    })
+}
+
+/// # Safety
+///
+/// `socket` must be alive, and `get` must be sound to call as `kernel_getsockname` is.
+pub(super) unsafe fn name(
+    socket: *mut c::socket,
+    get: unsafe extern "C" fn(*mut c::socket, *mut c::sockaddr) -> c_int,
+) -> Result<SocketAddr> {
+    // SAFETY: Zero is a valid storage, and any address fits it.
+    unsafe {
+        let mut storage: c::__kernel_sockaddr_storage = zeroed();
+        to_result(get(socket, ptr::from_mut(&mut storage).cast()))?;
+        RawAddress::read(&storage).ok_or(EAFNOSUPPORT)
+    }
+}
+
+/// A socket of the kernel's own.
+///
+/// # Invariants
+///
+/// It owns `raw`, which is an IP socket in `_net` and holds no reference to that itself.
+pub(in crate::abstractions) struct KernelSocket {
+    raw: *mut c::socket,
+    _net: Net,
+}
+
+// SAFETY: A socket has its own locks, and may be released from any thread.
+unsafe impl Send for KernelSocket {}
+// SAFETY: As above.
+unsafe impl Sync for KernelSocket {}
+
+impl KernelSocket {
+    /// `kind` is `SOCK_STREAM` or `SOCK_DGRAM`. The socket is of the family of `address`.
+    pub(in crate::abstractions) fn new(net: &Net, address: SocketAddr, kind: u32) -> Result<Self> {
+        let (family, kind) = (family(&address).into(), kind as c_int);
+        let mut raw = ptr::null_mut();
+        // SAFETY: The namespace is alive, and the socket that is made is ours.
+        to_result(unsafe { c::sock_create_kern(net.as_raw(), family, kind, 0, &mut raw) })?;
+        Ok(Self {
+            raw,
+            _net: net.clone(),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The option must read its value as a plain `int`, and nothing else.
+    pub(super) unsafe fn set(&self, level: u32, name: u32, mut value: u32) -> Result {
+        let (level, name, length) = (level as c_int, name as c_int, size_of::<u32>() as c_int);
+        // SAFETY: The socket is alive, and the value is valid for its length.
+        to_result(unsafe {
+            let value = c::rdmafd_kernel_sockptr(ptr::from_mut(&mut value).cast());
+            c::do_sock_setsockopt(self.raw, false, level, name, value, length)
+        })
+    }
+
+    pub(super) fn bind(&self, address: SocketAddr) -> Result {
+        let mut address = RawAddress::from(address);
+        // SAFETY: The socket is alive, and the address is valid for its length.
+        to_result(unsafe { c::kernel_bind(self.raw, address.as_ptr(), RawAddress::LENGTH) })
+    }
+
+    /// Never waits.
+    pub(in crate::abstractions) fn connect(&self, peer: SocketAddr) -> Result {
+        // SAFETY: By the invariant, the socket is alive.
+        unsafe { connect(self.raw, peer, c::O_NONBLOCK) }
+    }
+
+    pub(super) fn local_address(&self) -> Result<SocketAddr> {
+        // SAFETY: By the invariant, the socket is alive.
+        unsafe { name(self.raw, c::kernel_getsockname) }
+    }
+
+    pub(in crate::abstractions) fn sk(&self) -> *mut c::sock {
+        // SAFETY: The socket is alive, and keeps its `sk` until it is released.
+        unsafe { (*self.raw).sk }
+    }
+}
+
+impl Drop for KernelSocket {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, the socket is ours, and its namespace is still alive.
+        unsafe { c::sock_release(self.raw) };
+    }
+}

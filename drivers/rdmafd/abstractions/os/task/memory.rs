@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The machine's memory, and the cgroups that it is charged to.
+
+use super::c;
+
+/// The size of the machine's memory, in bytes.
+pub(crate) fn total_memory() -> usize {
+    // SAFETY: Callable from any context.
+    unsafe { c::rdmafd_totalram_pages() }.saturating_mul(kernel::page::PAGE_SIZE)
+}
+
+/// A memory cgroup.
+///
+/// # Invariants
+///
+/// It owns a reference to the cgroup, or is null where there is no controller.
+pub(crate) struct MemoryCgroup(*mut c::mem_cgroup);
+
+// SAFETY: A cgroup may be charged and released from any thread.
+unsafe impl Send for MemoryCgroup {}
+// SAFETY: As above.
+unsafe impl Sync for MemoryCgroup {}
+
+impl MemoryCgroup {
+    pub(crate) fn current() -> Self {
+        // SAFETY: It only reads the current task, and returns a new reference or null.
+        Self(unsafe { c::rdmafd_get_current_memcg() })
+    }
+
+    /// Runs `allocate` with its accounted allocations charged to this cgroup.
+    pub(crate) fn charge<R>(&self, allocate: impl FnOnce() -> R) -> R {
+        // SAFETY: The cgroup stays alive until the previous one is put back below.
+        let previous = unsafe { c::rdmafd_set_active_memcg(self.0) };
+        let result = allocate();
+        // SAFETY: Whoever made `previous` active keeps it alive.
+        unsafe { c::rdmafd_set_active_memcg(previous) };
+        result
+    }
+}
+
+impl Drop for MemoryCgroup {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, this reference is ours, and null is allowed.
+        unsafe { c::rdmafd_mem_cgroup_put(self.0) };
+    }
+}

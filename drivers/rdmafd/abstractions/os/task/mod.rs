@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The calling task, and what it runs in: its credentials, namespaces, cgroup and clocks.
+
+mod clock;
+mod credentials;
+mod memory;
+mod net;
+
+pub(crate) use super::secret::random_bytes;
+pub(crate) use clock::*;
+pub(crate) use credentials::*;
+pub(crate) use memory::*;
+pub(crate) use net::*;
+
+use super::c;
+use kernel::prelude::*;
+
+/// Whether no other task wants this CPU.
+pub(crate) fn has_cpu_to_itself() -> bool {
+    // SAFETY: Callable from any context; the answer is a hint.
+    unsafe { c::single_task_running() }
+}
+
+/// Lets another task have this CPU, without going to sleep.
+pub(crate) fn yield_cpu() {
+    kernel::task::might_sleep();
+    // SAFETY: Callable from process context.
+    unsafe { c::yield_() }
+}
+
+/// Sends `SIGPIPE` to the calling thread.
+pub(crate) fn raise_sigpipe() {
+    // SAFETY: The current task is alive.
+    unsafe { c::send_sig(c::SIGPIPE as c_int, current!().as_ptr(), 0) };
+}
+
+/// Identifies a table of file descriptors, for as long as that table exists.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FileTable(pub(in crate::abstractions) usize);
+
+impl FileTable {
+    pub(crate) fn current() -> Self {
+        // SAFETY: It only reads the current task.
+        Self(unsafe { c::rdmafd_current_files() } as usize)
+    }
+}
+
+/// A process's id.
+///
+/// # Invariants
+///
+/// It owns a reference to the `struct pid`.
+pub(crate) struct Process(*mut c::pid);
+
+// SAFETY: A `struct pid` may be read and released from any thread.
+unsafe impl Send for Process {}
+// SAFETY: As above.
+unsafe impl Sync for Process {}
+
+impl Process {
+    pub(crate) fn current() -> Self {
+        // SAFETY: It only reads the current task, and returns a new reference.
+        Self(unsafe { c::rdmafd_get_current_tgid() })
+    }
+
+    /// Its number in the caller's namespace, or 0 if it has none there.
+    pub(crate) fn number(&self) -> i32 {
+        // SAFETY: By the invariant, the pid is alive.
+        unsafe { c::pid_vnr(self.0) }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, this reference is ours.
+        unsafe { c::put_pid(self.0) };
+    }
+}

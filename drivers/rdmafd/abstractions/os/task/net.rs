@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Network namespaces.
+
+use super::c;
+use core::ptr::NonNull;
+use kernel::prelude::*;
+
+/// Identifies a network namespace. No other ever has the same value.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct NetId(u64);
+
+impl NetId {
+    /// The namespace's cookie.
+    pub(crate) fn cookie(self) -> u64 {
+        self.0
+    }
+}
+
+/// A network namespace.
+///
+/// # Invariants
+///
+/// It owns a reference to the `struct net`.
+pub(crate) struct Net(NonNull<c::net>);
+
+// SAFETY: A namespace may be used and released from any thread.
+unsafe impl Send for Net {}
+// SAFETY: As above.
+unsafe impl Sync for Net {}
+
+impl Net {
+    /// The caller's namespace. A task that is exiting has none, and gets `ESRCH`.
+    pub(crate) fn current() -> Result<Self> {
+        // SAFETY: Only a task itself replaces its namespaces, so the one that it has is alive, and
+        // the reference that is taken becomes ours.
+        unsafe {
+            let proxy = NonNull::new((*current!().as_ptr()).nsproxy).ok_or(ESRCH)?;
+            let net = c::rdmafd_get_net((*proxy.as_ptr()).net_ns);
+            NonNull::new(net).map(Self).ok_or(ESRCH)
+        }
+    }
+
+    /// Whether an IPv6 wildcard leaves IPv4 alone, unless its socket says otherwise.
+    pub(crate) fn binds_v6only(&self) -> bool {
+        // SAFETY: By the invariant, the namespace is alive.
+        unsafe { c::rdmafd_net_bindv6only(self.as_raw()) }
+    }
+
+    pub(crate) fn id(&self) -> NetId {
+        // SAFETY: By the invariant, the namespace is alive.
+        NetId(unsafe { c::rdmafd_net_cookie(self.as_raw()) })
+    }
+
+    pub(in crate::abstractions) fn as_raw(&self) -> *mut c::net {
+        self.0.as_ptr()
+    }
+}
+
+impl Clone for Net {
+    fn clone(&self) -> Self {
+        // SAFETY: By the invariant, the namespace is alive. The new reference is the copy's.
+        unsafe { c::rdmafd_get_net(self.as_raw()) };
+        Self(self.0)
+    }
+}
+
+impl Drop for Net {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, this reference is ours.
+        unsafe { c::rdmafd_put_net(self.as_raw()) };
+    }
+}
