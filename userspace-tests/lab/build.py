@@ -32,9 +32,10 @@ def lock() -> Iterator[None]:
         yield
 
 
-def _cached(what: str, script: str, argument: str | Path) -> Path:
+def _cached(what: str, script: str, *arguments: str | Path) -> Path:
     """Runs a script that fills an entry of the cache if it must, and prints its path."""
-    done = subprocess.run([LAB / script, argument], stdout=subprocess.PIPE, text=True, check=False)
+    command = [LAB / script, *arguments]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode:
         raise LabError(f"cannot build {what}")
     return Path(done.stdout.strip())
@@ -49,23 +50,31 @@ def module_directory(kdir: Path) -> Path:
     return BUILD / f"module-{'gdb-' if settings.flag('GDB') else ''}{kdir.name}"
 
 
-def modules(kdir: Path, stage: Path) -> Path | None:
-    """Installs the kernel's modules and ours in `stage`; returns our path in the guest."""
-    shutil.copytree(kdir / "installed/lib", stage / "usr/lib", symlinks=True, dirs_exist_ok=True)
-    if settings.provider() == "strict":
-        rxe = next(stage.glob("usr/lib/modules/*/kernel/drivers/infiniband/sw/rxe/rdma_rxe.ko"))
-        shutil.copy(_cached("the strict provider", "strict.sh", kdir), rxe)
-    if settings.choice("MODULE", "rdmafd", "none") == "none":
-        return None
+def _module(kdir: Path) -> Path:
     out = module_directory(kdir)
     what = "the module; MODULE=none boots without it"
     flags = ["KRUSTFLAGS=-Cdebuginfo=2", "KCFLAGS=-g"] if settings.flag("GDB") else []
     _run(what, *MAKE, JOBS, "module", f"KDIR={kdir}", f"MO={out}", *flags)
+    return out / "rdmafd.ko"
+
+
+def modules(kdir: Path, stage: Path) -> Path | None:
+    """Installs the kernel's modules and ours in `stage`; returns our path in the guest."""
+    shutil.copytree(kdir / "installed/lib", stage / "usr/lib", symlinks=True, dirs_exist_ok=True)
     release = (kdir / "include/config/kernel.release").read_text().strip()
-    installed = Path("usr/lib/modules", release, "rdmafd.ko")
-    shutil.copy(out / "rdmafd.ko", stage / installed)
-    _run(what, "depmod", "-b", stage / "usr", release)
-    return "/" / installed
+    directory = Path("usr/lib/modules", release)
+    provider = settings.provider()
+    if provider == "strict" or (provider == "siw" and settings.is_stock()):
+        built = _cached(f"the {provider} provider", "provider.sh", provider, kdir)
+        software = stage / directory / "kernel/drivers/infiniband/sw" / settings.driver()
+        software.mkdir(exist_ok=True)
+        shutil.copy(built, software)
+    installed = None
+    if settings.choice("MODULE", "rdmafd", "none") == "rdmafd":
+        installed = "/" / directory / "rdmafd.ko"
+        shutil.copy(_module(kdir), stage / directory)
+    _run("the index of modules", "depmod", "-b", stage / "usr", release)
+    return installed
 
 
 def devices(stage: Path) -> None:

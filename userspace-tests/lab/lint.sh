@@ -73,7 +73,7 @@ lint_clippy() { cargo clippy -q --release --locked --workspace --all-targets --a
 lint_rustdoc() { RUSTDOCFLAGS='-D warnings' cargo doc -q --release --no-deps --all-features -p rdmafd; }
 lint_module() {
 	local kdir
-	kdir=$("$LAB/kernel.sh" default) &&
+	kdir=$("$LAB/kernel.sh" "${KERNEL:-default}") &&
 		make -s module KDIR="$kdir" MO="$BUILD/clippy-${kdir##*/}" CLIPPY=1 \
 			KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror
 }

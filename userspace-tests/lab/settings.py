@@ -44,8 +44,8 @@ def is_stock() -> bool:
 
 def provider() -> str:
     name = choice("PROVIDER", "rxe", "siw", "strict")
-    if name != "rxe" and is_stock():
-        raise LabError(f"Debian's kernel cannot run PROVIDER={name}; use KERNEL=default or debug")
+    if name != "rxe" and kernel().startswith("stock-"):
+        raise LabError(f"the lab has no source of {name} for that series; use KERNEL=stock")
     if name != "strict" and text("HABITS"):
         raise LabError("only the strict provider has HABITS; add PROVIDER=strict")
     return name

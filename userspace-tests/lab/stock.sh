@@ -14,14 +14,12 @@ packaging=$LAB/../../packaging
 # What mounts the root, and what kernel.config has besides.
 boot_modules=(9pnet_virtio 9p overlay)
 other_modules=(rdma_rxe rdma_ucm ib_uverbs veth dummy bonding 8021q sch_netem virtio_net
-	tcp_diag udp_diag unix_diag smc_diag tls xfrm_user)
-out=/cache/kernel-stock-$series-$({
-	rustc --version && bindgen --version && echo "${other_modules[*]}"
-	cat "$LAB/guest/initramfs.sh" "$packaging/rust-metadata.mk"
-} | digest)
+	tcp_diag udp_diag unix_diag tls gcm ctr cmac xfrm_user)
+out=/cache/kernel-stock-$series-$({ rustc --version && bindgen --version; } | digest)
 
 fetch() {
-	local package
+	local package release
+	private_apt "$out/apt" </etc/apt/sources.list
 	apt-get update
 	release=$(apt-cache pkgnames linux-modules- | sed -n "s/^linux-modules-\($series\.[^-]*-amd64\)$/\1/p" |
 		sort -V | tail -n 1)
@@ -32,9 +30,10 @@ fetch() {
 	for package in *.deb; do
 		dpkg-deb --extract "$package" "$out"
 	done
-	ln -s "usr/src/linux-headers-$release" "$out/headers"
+	ln -sfn "usr/src/linux-headers-$release" "$out/headers"
 	# This is the only file of the packages that knows where they are installed.
 	sed -i "s|/usr/src/|$out&|" "$out/headers/Makefile"
+	rm -rf "$out/apt"
 }
 
 # needed MODULE... prints the files of these modules, each after those that it needs.
@@ -50,6 +49,7 @@ needed() {
 
 lay_out() {
 	local file installed=$kdir/installed/lib/modules/$release initramfs=$out/initramfs
+	rm -rf "$installed" "$initramfs"
 	# The lab copies and indexes the modules for each run, and there are thousands.
 	for file in $(needed "${boot_modules[@]}" "${other_modules[@]}"); do
 		xz -dc "$modules/$file.xz" | install -D -m 644 /dev/stdin "$installed/$file"
@@ -60,7 +60,10 @@ lay_out() {
 	install -D -m 644 "$modules/vmlinuz" "$kdir/arch/x86/boot/bzImage"
 
 	install -D "$LAB/guest/initramfs.sh" "$initramfs/init"
-	install -D /usr/bin/busybox "$initramfs/bin/sh"
+	install -D /usr/bin/busybox "$initramfs/bin/busybox"
+	for file in sh insmod mkdir mount switch_root; do
+		ln -s busybox "$initramfs/bin/$file"
+	done
 	for file in $(needed "${boot_modules[@]}"); do
 		cp "$installed/$file" "$initramfs"
 		echo "${file##*/}" >>"$initramfs/modules"
@@ -68,21 +71,31 @@ lay_out() {
 	(cd "$initramfs" && find . | busybox cpio -o -H newc >"$kdir/initramfs.cpio")
 }
 
-build() {
-	rm -rf "$out"
+# apt finds the kernel's source, whether or not the root has its lists.
+make_metadata() {
 	private_apt "$out/apt" </etc/apt/sources.list
-	step "fetching Debian's Linux $series" "$out/log" fetch
-	kdir=$(realpath "$out/headers")
-	release=$(<"$kdir/include/config/kernel.release")
-	modules=$out/usr/lib/modules/$release
-	step "preparing Linux $release to boot" "$out/log" lay_out
-	step "making its Rust metadata (about 2 minutes, once)" "$out/log" \
-		"$packaging/kbuild.sh" "$kdir" --version
-	rm -rf "$out"/{apt,initramfs,usr/lib/modules}
-	touch "$out/complete"
+	apt-get update
+	"$packaging/kbuild.sh" "$kdir" --version
+	rm -rf "$out/apt"
 }
 
+# once FUNCTION TITLE INPUT... runs a step, unless it has run with these inputs.
+once() {
+	local inputs
+	inputs=$({ declare -f "$1" && echo "${@:3}"; } | digest)
+	[ "$(cat "$out/$1.done" 2>/dev/null)" != "$inputs" ] || return 0
+	step "$2" "$out/log" "$1"
+	echo "$inputs" >"$out/$1.done"
+}
+
+mkdir -p "$out"
 exec 9>"$out.lock"
 flock 9
-[ -f "$out/complete" ] || build
-realpath "$out/headers"
+once fetch "fetching Debian's Linux $series"
+kdir=$(realpath "$out/headers")
+release=$(<"$kdir/include/config/kernel.release")
+modules=$out/usr/lib/modules/$release
+once lay_out "preparing Linux $release to boot" "$release" "${boot_modules[@]}" "${other_modules[@]}" \
+	"$(<"$LAB/guest/initramfs.sh")"
+once make_metadata "making its Rust metadata (about 2 minutes, once)" "$release"
+echo "$kdir"

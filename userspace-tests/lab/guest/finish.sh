@@ -19,7 +19,8 @@ left=$(resources)
 [ ! -e /run/netns/peer ] || left+=$'\n'$(resources nsenter --net=/run/netns/peer)
 ! grep -F '[rdmafd]' <<<"$left" >&2 || fail "these RDMA resources outlived the module"
 
-if [ "$PROVIDER" = strict ]; then
+# Debian's kernel has no DMA debugging.
+if [[ $PROVIDER == strict && $KERNEL != stock* ]]; then
 	dma=/sys/kernel/debug/dma-api
 	[ "$(<"$dma/disabled")" = N ] || fail "DMA debugging has turned itself off"
 	rmmod rdma_rxe

@@ -9,11 +9,12 @@ work=$(mktemp -d -p "$BUILD")
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/fixture"
 
-# lab COMMAND... runs with none of this run's settings, and sets output and status.
+# lab COMMAND... runs with none of this run's settings but its kernel, and sets
+# output and status. The debug kernel would leave out the fixtures' host tests.
 lab() {
 	status=0
-	output=$(env -u TEST -u CASE -u QUICK -u KERNEL -u PROVIDER -u HABITS -u DEADLINE -u SHARE \
-		-u GDB MODULE=none PRODUCT=none "$@" 2>"$work/stderr") || status=$?
+	output=$(env -u TEST -u CASE -u QUICK -u PROVIDER -u HABITS -u DEADLINE -u SHARE \
+		-u GDB KERNEL="${KERNEL/debug/default}" MODULE=none PRODUCT=none "$@" 2>"$work/stderr") || status=$?
 	echo "$output"
 	cat "$work/stderr"
 }
