@@ -124,23 +124,36 @@ TEST_F(card, regions_use_a_page_size_that_the_device_has)
 {
 	struct pair pair;
 
-	shell("set-habits page_size_cap=0x2000 bounce=0");
+	shell("set-habits page_size_cap=0x2800 bounce=0");
 	pair = pair_open(RDMA, 0);
 	converse(&pair);
 	grow(&pair, 128 * KIB);
 }
 
+TEST_F(card, device_with_only_larger_pages_is_refused)
+{
+	int listener, client;
+
+	shell("set-habits page_size_cap=0x2000");
+	listener = listener_open(RDMA, AF_INET);
+	client = ep_create_on_peer(RDMA, AF_INET, 0);
+	ASSERT_ERRNO(EOPNOTSUPP, ep_connect(client, ep_local(listener)));
+}
+
+/* The allocator decides how many of a ring's pages are contiguous, so count the missed chances. */
 TEST_F(card, contiguous_pages_share_a_scatter_entry)
 {
 	struct pair pair;
-	long entries;
+	long entries, needless;
 
 	shell("set-habits bounce=0");
 	pair = pair_open(RDMA, 0);
 	grow(&pair, 512 * KIB);
 	entries = counter("write_entries");
+	needless = counter("needless_entries");
 	transfer(&pair.near, &pair.far, MIB);
-	ASSERT_LT(counter("write_entries") - entries, MIB / getpagesize() / 2);
+	ASSERT_GT(counter("write_entries"), entries);
+	ASSERT_EQ(needless, counter("needless_entries"));
 }
 
 /* Makes the calls that must never wait for firmware, and says that it has. */

@@ -61,9 +61,9 @@ COUNTER(process_commands);
 /* The commands that have been issued and have not finished. */
 COUNTER(pending_commands);
 COUNTER(missed_events);
-/* RDMA WRITE requests, and the scatter entries in them. */
-COUNTER(writes);
+/* The scatter entries of RDMA WRITE requests, and those that begin where the one before ends. */
 COUNTER(write_entries);
+COUNTER(needless_entries);
 /* The exponent of the acknowledgement timeout that a queue pair was last given. */
 COUNTER(ack_timeout);
 
@@ -209,6 +209,14 @@ static bool is_mapped(struct ib_qp *qp, const struct ib_send_wr *request)
 	return true;
 }
 
+static void count_entries(const struct ib_sge *entries, int count)
+{
+	atomic_add(count, &write_entries);
+	for (int i = 1; i < count; i++)
+		if (entries[i].addr == entries[i - 1].addr + entries[i - 1].length)
+			atomic_inc(&needless_entries);
+}
+
 static int card_post_send(struct ib_qp *qp, const struct ib_send_wr *first,
 			  const struct ib_send_wr **bad)
 {
@@ -221,10 +229,8 @@ static int card_post_send(struct ib_qp *qp, const struct ib_send_wr *first,
 			return -EINVAL;
 		}
 		if (request->opcode == IB_WR_RDMA_WRITE ||
-		    request->opcode == IB_WR_RDMA_WRITE_WITH_IMM) {
-			atomic_inc(&writes);
-			atomic_add(request->num_sge, &write_entries);
-		}
+		    request->opcode == IB_WR_RDMA_WRITE_WITH_IMM)
+			count_entries(request->sg_list, request->num_sge);
 	}
 	return rxe_ops.post_send(qp, first, bad);
 }
