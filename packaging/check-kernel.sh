@@ -7,20 +7,25 @@
 set -euo pipefail
 
 kdir=$1
-supported=(7.3)
+# The series that the module is known to build for.
+oldest=7.2 newest=7.3
 
 say() { echo "rdmafd: $*." >&2; }
 refuse() { say "$@" && exit 1; }
+in_order() { printf '%s\n' "$@" | sort --check=quiet --version-sort; }
 has() { grep -q "^CONFIG_$1=[ym]" "$kdir/.config"; }
 # quoted FILE PREFIX prints the string that follows PREFIX in a file of the kernel's.
 quoted() { [ ! -f "$kdir/$1" ] || sed -n "s/^$2\"\(.*\)\"/\1/p" "$kdir/$1"; }
 
 # matching TOOL prints the path of the rustc or bindgen that built the kernel.
-# The distribution's is often behind rustup's on PATH.
+# The distribution's is often behind rustup's on PATH, and Ubuntu's has its version in its name.
 matching() {
-	local variable=${1^^} wanted found='' path
+	local variable=${1^^} wanted found='' path paths
 	wanted=$(quoted .config "CONFIG_${variable}_VERSION_TEXT=")
-	for path in "${!variable:-$1}" "${!variable:-/usr/bin/$1}"; do
+	paths=("$1" "/usr/bin/$1")
+	[[ ! $wanted =~ \ ([0-9]+\.[0-9]+) ]] || paths+=("$1-${BASH_REMATCH[1]}")
+	[ -z "${!variable-}" ] || paths=("${!variable}")
+	for path in "${paths[@]}"; do
 		command -v "$path" >/dev/null || continue
 		found=$("$path" --version)
 		[ "${wanted:-$found}" != "$found" ] || { command -v "$path" && return; }
@@ -80,13 +85,18 @@ has RUST ||
 has INFINIBAND_ADDR_TRANS ||
 	refuse "the kernel in $kdir lacks rdma_cm; use one built with CONFIG_INFINIBAND and CONFIG_INFINIBAND_ADDR_TRANS"
 
-release=$(cat "$kdir/include/config/kernel.release" 2>/dev/null || echo unknown)
+release=$(cat "$kdir/include/config/kernel.release" 2>/dev/null) ||
+	refuse "the kernel in $kdir is configured but not built; run make there first"
 series=$(cut -d. -f1,2 <<<"${release%%[-+]*}")
+in_order "$oldest" "$series" ||
+	refuse "Linux $release is too old; install a kernel of the series $oldest or later"
 rustc=$(matching rustc)
 bindgen=${BINDGEN:-bindgen}
 metadata=$kdir
 [ -f "$kdir/rust/libkernel.rmeta" ] || check_metadata_can_be_made
 command -v "$bindgen" >/dev/null || refuse "$bindgen is missing; install the package bindgen"
 
-[[ " ${supported[*]} " == *" $series "* ]] ||
-	say "Linux $release is not in a supported series (${supported[*]}); trying anyway"
+if ! in_order "$series" "$newest"; then
+	say "this rdmafd knows Linux up to $newest, not $release; DKMS leaves that kernel out, and make tries it"
+	[ "${BASH_SOURCE[0]}" != "$0" ]
+fi

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 # Installing from source and from packages, as a user would.
 
-host-tests := install.sh kdir.sh
-guest-tests := deb.sh systemd.sh
+host-tests := install.sh kdir.sh apt.sh arm64.sh
+guest-tests := deb.sh systemd.sh apt-boot.sh
 deadline := 600
 
 # The packages bring the product, and replace the module.
@@ -14,12 +14,23 @@ soak-only := systemd.sh
 alone := deb.sh systemd.sh
 # In a soak the guest compiles the module too, which is slow under emulation.
 soak := deb.sh
-deb.sh.needs := debs
+deb.sh.needs := dkms
 
-.PHONY: debs
+# apt installs two of Debian's kernels, and DKMS makes the Rust metadata of each.
+on-request := apt.sh apt-boot.sh
+apt.sh.needs := debs
+apt.sh.deadline := 3600
+apt-boot.sh.product := cli
+
+on-request += arm64.sh
+arm64.sh.deadline := 3600
+
+.PHONY: debs dkms
 debs:
 	rm -rf $(out)/debs
 	cd $(top) && MAKEFLAGS= PRODUCT='cli capi preload' packaging/deb.sh $(out)/debs
+
+dkms: debs
 	./dkms-build.sh $(out)/debs/rdmafd-dkms_*.deb $(out)/dkms
 
 lint::
