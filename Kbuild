@@ -38,8 +38,11 @@ $(obj)/$(rdmafd-dir)/bindings_generated.rs: $(src)/$(rdmafd-dir)/abstractions/he
 	$(call if_changed,rdmafd_bindgen)
 
 # Deriving IntoBytes proves that a structure has no padding through which to leak memory.
+rdmafd-derive = --with-derive-custom-struct 'rdmafd_.*=FromBytes,IntoBytes,Immutable' \
+	--raw-line 'use zerocopy_derive::{FromBytes, Immutable, IntoBytes};'
 $(obj)/$(rdmafd-dir)/uapi_generated.rs: private rdmafd-bindgen-flags = \
-	--allowlist-file '.*/rdmafd\.h' \
-	--with-derive-custom-struct 'rdmafd_.*=FromBytes,IntoBytes,Immutable'
+	--allowlist-file '.*/rdmafd\.h' $(rdmafd-derive)
 $(obj)/$(rdmafd-dir)/uapi_generated.rs: $(src)/uapi/rdmafd.h FORCE
 	$(call if_changed,rdmafd_bindgen)
+
+include $(src)/$(rdmafd-dir)/abstractions/backports/Kbuild

@@ -150,12 +150,15 @@ impl Registry {
 
     /// The first entry after `key`. No lock is held while the caller looks at it.
     pub(crate) fn after(&self, key: Key) -> Option<(Key, NetId, Arc<dyn Listed>)> {
-        let entries = self.entries.lock();
-        let cursor = entries
+        let next = Key(key.0.checked_add(1)?);
+        self.entries
+            .lock()
             .tree
-            .cursor_lower_bound(&Key(key.0.checked_add(1)?))?;
-        let (key, (net, entry)) = cursor.current();
-        Some((*key, *net, entry.clone()))
+            .cursor_lower_bound(&next)
+            .map(|cursor| {
+                let (key, (net, entry)) = cursor.current();
+                (*key, *net, entry.clone())
+            })
     }
 
     pub(crate) fn totals(&self) -> Result<rdmafd_counters> {

@@ -48,7 +48,7 @@ fn new<H: cm::Handler>(
     handler: &Arc<H>,
     dual_stack: bool,
 ) -> Result<cm::Id> {
-    let id = cm::Id::new(net, handler.clone())?;
+    let mut id = cm::Id::new(net, handler.clone())?;
     // iWARP would use the TCP port, which the adopted socket needs.
     if options.allow_tcp() {
         id.exclude_iwarp()?;

@@ -10,6 +10,4 @@
     unreachable_pub
 )]
 
-use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
-
 include!(concat!(env!("RDMAFD_GENERATED"), "/uapi_generated.rs"));

@@ -95,6 +95,10 @@ bool rdmafd_iov_iter_is_bvec(const struct iov_iter *iter) { return iov_iter_is_b
 
 /* Files and sockets */
 
+/* Series differ in the type of the number. */
+u64 rdmafd_inode_number(const struct inode *inode) { return inode->i_ino; }
+void rdmafd_set_inode_number(struct inode *inode, u64 number) { inode->i_ino = number; }
+
 unsigned int rdmafd_pipe_buf_usage(struct pipe_inode_info *pipe) { return pipe_buf_usage(pipe); }
 __poll_t rdmafd_vfs_poll(struct file *file, poll_table *table) { return vfs_poll(file, table); }
 struct fown_struct *rdmafd_file_f_owner(struct file *file) { return file_f_owner(file); }

@@ -39,8 +39,7 @@ impl<T> Static<T> {
     }
 }
 
-pub(super) const THIS_MODULE: *mut c::module =
-    kernel::module::this_module::<crate::LocalModule>().as_ptr();
+pub(super) const THIS_MODULE: *mut c::module = &raw mut c::__this_module;
 
 static FILE_SYSTEM: Static<c::file_system_type> = Static::new(c::file_system_type {
     name: kernel::str::as_char_ptr_in_const_context(c"rdmafd"),
@@ -151,7 +150,7 @@ pub(super) unsafe fn create<T: Send + Sync + 'static>(
     let file = (|| unsafe {
         let mount = *MOUNT.get();
         let inode = from_err_ptr(c::alloc_anon_inode((*mount).mnt_sb))?;
-        (*inode).i_ino = number;
+        c::rdmafd_set_inode_number(inode, number);
         (*inode).i_private = KBox::into_raw(private).cast();
         if let Some(operations) = inodes {
             (*inode).i_op = operations;

@@ -63,6 +63,8 @@ impl UserBuffers {
                     c::import_ubuf(direction, data.as_mut_ptr(), length, iter.as_mut_ptr())
                 }
                 Self::Vector(data, count) => {
+                    // Series differ in the type of the count. None takes more than 1024.
+                    let count = u16::try_from(count).map_err(|_| EINVAL)?.into();
                     allocated = inline.as_mut_ptr().cast();
                     let (data, iter) = (data.as_const_ptr().cast(), iter.as_mut_ptr());
                     c::import_iovec(direction, data, count, c::UIO_FASTIOV, &mut allocated, iter)

@@ -70,6 +70,7 @@ impl Attachment {
 pub(crate) struct Id {
     raw: NonNull<c::rdma_cm_id>,
     attachment: Attachment,
+    excludes_iwarp: bool,
     _handler: Arc<dyn Send + Sync>,
 }
 
@@ -149,6 +150,7 @@ impl Id {
         Ok(Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             attachment: Attachment::default(),
+            excludes_iwarp: false,
             _handler: handler,
         })
     }
@@ -158,9 +160,15 @@ impl Id {
     }
 
     /// Keeps the id off iWARP devices, which would use the real TCP port. Before `bind`.
-    pub(crate) fn exclude_iwarp(&self) -> Result {
+    ///
+    /// An older rdma_cm cannot be told. There `bind` refuses such a device, but a listener on a
+    /// wildcard address still tries it.
+    pub(crate) fn exclude_iwarp(&mut self) -> Result {
+        self.excludes_iwarp = true;
+        #[cfg(not(lacks_node_restriction))]
         // SAFETY: The id is alive.
-        to_result(unsafe { c::rdma_restrict_node_type(self.as_raw(), c::RDMA_NODE_IB_CA as u8) })
+        to_result(unsafe { c::rdma_restrict_node_type(self.as_raw(), c::RDMA_NODE_IB_CA as u8) })?;
+        Ok(())
     }
 
     /// Lets it bind to a name that other ids with this setting have. Before `bind`.
@@ -194,10 +202,17 @@ impl Id {
         to_result(unsafe { c::rdma_bind_addr(self.as_raw(), raw.as_ptr()) })?;
         // SAFETY: The id is alive. It has only just been bound, and `&mut self` keeps anything from
         // starting to resolve.
-        unsafe {
+        let bound = unsafe {
             self.attachment = Attachment::of(self.as_raw());
             RawAddress::read(&raw const (*self.as_raw()).route.addr.src_addr).ok_or(EINVAL)
+        };
+        if cfg!(lacks_node_restriction)
+            && self.excludes_iwarp
+            && self.device().is_ok_and(|device| device.is_iwarp())
+        {
+            return Err(ENODEV);
         }
+        bound
     }
 
     /// The device of an id that was bound to a local address, or that came with a request.
@@ -353,6 +368,7 @@ impl Request<'_> {
         Some(Id {
             raw,
             attachment,
+            excludes_iwarp: false,
             _handler: handler,
         })
     }

@@ -17,8 +17,8 @@ pub(crate) enum Direction {
 impl Direction {
     fn raw(self) -> c::dma_data_direction {
         match self {
-            Self::ToDevice => c::dma_data_direction::DMA_TO_DEVICE,
-            Self::FromDevice => c::dma_data_direction::DMA_FROM_DEVICE,
+            Self::ToDevice => c::DMA_TO_DEVICE,
+            Self::FromDevice => c::DMA_FROM_DEVICE,
         }
     }
 }
