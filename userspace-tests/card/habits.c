@@ -6,6 +6,8 @@
 #include "support/harness.h"
 #include "support/holder.h"
 
+#define BOUNCE_POOL (512 * MIB)
+#define SILENT_HOST "192.0.2.99"
 #define PARAMETERS "/sys/module/rdma_rxe/parameters/"
 
 static long counter(const char *name)
@@ -221,6 +223,64 @@ TEST_F(card, lost_reset_is_repeated)
 	sleep_us(10 * GLANCE * 1000);
 	mute_peer(false);
 	await_event(pair.near.fd, POLLHUP);
+}
+
+static void *close_end(void *end)
+{
+	end_close(end);
+	return NULL;
+}
+
+/* The connection manager sends 128 requests at a time, and queues the rest. */
+TEST_F(card, disconnect_request_outlasts_a_queue_of_connects)
+{
+	struct pair pair = pair_open(RDMA, 0);
+	struct rdmafd_address silent = with_port(parse_address(SILENT_HOST), htons(1));
+	int connects[150];
+	pthread_t closer;
+	int64_t start;
+
+	converse(&pair);
+	shell("ip neighbour replace " SILENT_HOST " lladdr 02:00:00:00:00:99 dev $LOCAL_NETDEV");
+	for (size_t i = 0; i < ARRAY_SIZE(connects); i++) {
+		connects[i] = TRY(ep_create(RDMA, AF_INET, 0));
+		set_nonblocking(connects[i], true);
+		ASSERT_ERRNO(EINPROGRESS, ep_connect(connects[i], silent));
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(connects); i++)
+		AWAIT(ep_status(connects[i]).qp_number);
+
+	/* The near end answers CLOSE with a disconnect request, and destroys its queue pair. */
+	TRY(ep_set(pair.far.fd, RDMAFD_OPT_CLOSE_WAIT, 60000000));
+	start = now_ms();
+	closer = thread_start(close_end, &pair.far);
+	AWAIT(!ep_status(pair.near.fd).qp_number);
+	sleep_us(4 * GLANCE * 1000);
+	for (size_t i = 0; i < ARRAY_SIZE(connects); i++)
+		close(connects[i]);
+	shell("ip neighbour delete " SILENT_HOST " dev $LOCAL_NETDEV");
+
+	/* Without that request, the far end would give up after ten seconds. */
+	thread_join(closer);
+	ASSERT_LT(now_ms() - start, 9000);
+}
+
+/* Registers the same memory again and again, since each mapping takes its own bounce buffers. */
+TEST_F(card, one_user_leaves_bounce_buffers_for_others)
+{
+	struct rdmafd_buffer request = { .length = 32 * MIB };
+	struct pair pair = pair_open(RDMA, 0);
+	uint64_t registered = 0;
+
+	request.address = user_pointer(shared_memory(request.length));
+	while (ioctl(pair.near.fd, RDMAFD_IOC_REGISTER, &request) >= 0) {
+		registered += request.length;
+		request.handle = 0;
+	}
+	ASSERT_EQ(ENOMEM, errno);
+	ASSERT_EQ(BOUNCE_POOL / 4, registered);
+	pair = pair_open(RDMA, 0);
+	grow(&pair, 512 * KIB);
 }
 
 /* The server still has a connection to the queue pair number that the restarted peer uses again. */

@@ -106,16 +106,6 @@ impl Account {
         self.charge_within(resource, amount, resource.limit())
     }
 
-    /// Charges for memory that only adds speed. A quarter of the quota is kept for connections.
-    pub(crate) fn charge_growth(&self, bytes: usize) -> Result<Charge> {
-        self.charge_within(Resource::Memory, bytes, Resource::Memory.limit() / 4 * 3)
-    }
-
-    /// Counts one more of `resource`, even past its limit.
-    pub(crate) fn charge_unchecked(&self, resource: Resource) -> Result<Charge> {
-        self.charge_within(resource, 1, usize::MAX)
-    }
-
     /// Fails if the user has as much of `resource` as is allowed.
     pub(crate) fn check_below_limit(&self, resource: Resource) -> Result {
         (self.used(resource) < resource.limit())
@@ -123,7 +113,13 @@ impl Account {
             .ok_or(resource.error())
     }
 
-    fn charge_within(&self, resource: Resource, amount: usize, limit: usize) -> Result<Charge> {
+    /// As [`Self::charge`], with a `limit` in place of the usual one.
+    pub(crate) fn charge_within(
+        &self,
+        resource: Resource,
+        amount: usize,
+        limit: usize,
+    ) -> Result<Charge> {
         let held = &self.0[resource as usize];
         let mut before = held.load(Relaxed);
         loop {

@@ -74,6 +74,11 @@ impl Link {
         self.device.is_iwarp()
     }
 
+    /// The size of the pool of bounce buffers, if its device's memory goes through one.
+    pub(crate) fn bounce_pool(&self) -> Option<usize> {
+        self.device.bounce_pool()
+    }
+
     /// Charges the link to the caller's rdma cgroup.
     pub(crate) fn charge_cgroup(&self) -> Result<CgroupCharge> {
         CgroupCharge::new(self.device.clone())
@@ -124,8 +129,11 @@ impl Link {
 
     /// Tells the peer that the link is over, and destroys it. `users` holds its queue pair and
     /// whatever else belongs to its device.
-    pub(crate) fn destroy(self, users: impl Sized) {
+    ///
+    /// Returns the id if that is what repeats the disconnect request. On iWARP, TCP does.
+    pub(crate) fn destroy(self, users: impl Sized) -> Option<Arc<cm::Id>> {
         self.id.disconnect();
         drop(users);
+        (!self.is_iwarp()).then_some(self.id)
     }
 }

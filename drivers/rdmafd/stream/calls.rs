@@ -26,6 +26,7 @@ use crate::{
             buffers::MAX_LENGTH,
             platform::Holder as _,
             read::{read, Read},
+            sizing,
             state::{HeldBy, Phase},
             wait::{self, wait, Blocking, Interruption, Runtime},
             write,
@@ -187,7 +188,10 @@ impl Stream {
         let address = usize::try_from(address).map_err(|_| EFAULT)?;
         let range = address % PAGE_SIZE..address % PAGE_SIZE + length as usize;
         let count = range.end.div_ceil(PAGE_SIZE);
-        let charge = Account::current()?.charge(Resource::Pinned, count * PAGE_SIZE)?;
+        let ceiling = self.lock().context().platform().ceiling();
+        let limit = Resource::Pinned.limit().min(sizing::pinned_limit(ceiling));
+        let charge =
+            Account::current()?.charge_within(Resource::Pinned, count * PAGE_SIZE, limit)?;
         let pages = Arc::new(Pages::pin(address, count, charge)?, GFP_KERNEL_ACCOUNT)?;
         self.with(|engine| {
             let mapped = engine.context().queue_pair()?.map(pages)?;

@@ -13,7 +13,10 @@ use crate::{
     },
     link::{Link, Region},
     protocol::{
-        link::handshake::{Command, Handshake, Mailbox, FIRST_RESOLVE},
+        link::{
+            disconnect::Disconnect,
+            handshake::{Command, Handshake, Mailbox, FIRST_RESOLVE},
+        },
         session::Role,
         stream::{
             housekeeping::{self, LinkControl},
@@ -30,6 +33,7 @@ use kernel::{cpu::CpuId, prelude::*, sync::Arc};
 pub(super) struct Lifecycle {
     link: Option<Link>,
     handshake: Handshake,
+    disconnect: Option<Disconnect<Arc<cm::Id>>>,
     /// The CPU of the thread that connected. Which thread will serve a responder is not known.
     cpu: Option<u32>,
     key: Option<Key>,
@@ -40,6 +44,7 @@ impl Lifecycle {
         Self {
             link: None,
             handshake: Handshake::new(now()),
+            disconnect: None,
             cpu: (role == Role::Initiator).then(|| CpuId::current().as_u32()),
             key: None,
         }
@@ -93,8 +98,20 @@ impl Lifecycle {
     }
 
     /// Destroys the link, if there is one, with everything that the stream has on its device.
-    pub(super) fn destroy_link(&mut self, stream: &Arc<Stream>) {
-        self.control(stream).0.destroy();
+    ///
+    /// Returns when to call again, if the link's id is waiting for the peer's answer.
+    pub(super) fn destroy_link(&mut self, stream: &Arc<Stream>) -> Option<Duration> {
+        let before = stream.cm_state();
+        if let Some(id) = self.control(stream).0.destroy() {
+            let reachable = stream.lock().context().is_peer_reachable();
+            self.disconnect = Disconnect::new(id, before, reachable, now());
+        }
+        let left = self
+            .disconnect
+            .as_ref()?
+            .time_left(stream.cm_state(), now());
+        self.disconnect.take_if(|_| left.is_none());
+        left
     }
 
     /// Takes a stream that has stopped out of the registry, if nothing holds it any more.
@@ -127,6 +144,9 @@ impl Control<'_> {
     /// Gives the engine a queue pair, and a region for its receive ring.
     fn equip(&mut self) -> Result {
         let (stream, cpu) = (self.stream, self.cpu);
+        if let Some(pool) = self.link()?.bounce_pool() {
+            stream.lock().context().platform().share_bounce_pool(pool)?;
+        }
         let queue_pair = self.link()?.create_queue_pair(stream.clone(), cpu)?;
         let ring = stream.lock().receiver().0.ring().clone();
         let region = self.link()?.create_region(ring)?;
@@ -134,12 +154,15 @@ impl Control<'_> {
         Ok(())
     }
 
-    fn destroy(&mut self) {
-        if let Some(link) = self.link.take() {
-            link.destroy(self.stream.with(|engine| engine.detach_link()));
-            // The next link's completion queue starts unarmed.
-            self.stream.notifier().disarm();
-        }
+    /// Returns what [`Link::destroy`] does.
+    fn destroy(&mut self) -> Option<Arc<cm::Id>> {
+        let id = self
+            .link
+            .take()?
+            .destroy(self.stream.with(|engine| engine.detach_link()));
+        // The next link's completion queue starts unarmed.
+        self.stream.notifier().disarm();
+        id
     }
 }
 

@@ -39,6 +39,7 @@ use crate::{
     link::Link,
     protocol::{
         link::{
+            disconnect::CmState,
             handshake::Mailbox,
             notifier::{Notifier, Reaper},
             verbs::QueuePair,
@@ -100,6 +101,7 @@ pub(crate) trait Connector: Send + Sync {
 #[derive(Default)]
 struct Slots {
     mailbox: Mailbox,
+    cm_state: CmState,
     /// A responder's id and its place in the registry, until the worker's first run.
     request: Option<(cm::Id, Reservation)>,
     /// A responder's, until its handshake has ended.
@@ -275,6 +277,10 @@ impl Stream {
         Ok(())
     }
 
+    fn cm_state(&self) -> CmState {
+        self.slots.lock().cm_state
+    }
+
     /// Makes sure that nothing takes the place of a handshake that fails from now on.
     fn forget_connector(&self) {
         let _connector = self.slots.lock().connector.take();
@@ -445,6 +451,10 @@ impl verbs::Handler for Stream {
 impl cm::Handler for Stream {
     fn event(this: ArcBorrow<'_, Self>, event: cm::Event, data: &[u8]) {
         let this = Arc::from(this);
+        {
+            let state = &mut this.slots.lock().cm_state;
+            *state = state.after(event.kind);
+        }
         // A responder starts when it accepts, and learns nothing from being established.
         if event.kind == EventKind::Established
             && !(this.role == Role::Initiator && this.start(data))
@@ -512,7 +522,9 @@ impl WorkItem<TEARDOWN> for Stream {
             return this.run_housekeeping();
         };
         work::cancel::<_, HOUSEKEEPING>(&this);
-        lifecycle.destroy_link(&this);
+        if let Some(wait) = lifecycle.destroy_link(&this) {
+            queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), wait);
+        }
         let charge = this.slots.lock().cgroup_charge.take();
         drop(charge);
 

@@ -13,10 +13,13 @@ use crate::{
     protocol::{
         link::notifier,
         list::List,
-        stream::platform::{Expense, Platform},
+        stream::{
+            platform::{Expense, Platform},
+            sizing,
+        },
     },
 };
-use core::time::Duration;
+use core::{cell::Cell, time::Duration};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -27,11 +30,29 @@ use kernel::{
 };
 
 /// The surroundings of a stream in the kernel.
-pub(crate) struct Kernel(Arc<Owner>);
+pub(crate) struct Kernel {
+    owner: Arc<Owner>,
+    /// A limit that applies to the user's memory besides the quota.
+    ceiling: Cell<usize>,
+}
 
 impl Kernel {
     pub(super) fn new(owner: Arc<Owner>) -> Self {
-        Self(owner)
+        let ceiling = Cell::new(usize::MAX);
+        Self { owner, ceiling }
+    }
+
+    /// The stream's device maps memory through a `pool` of bounce buffers, which the whole host
+    /// shares. Keeps the user to a part of it, and fails with `ENOBUFS` if that is used up.
+    pub(super) fn share_bounce_pool(&self, pool: usize) -> Result {
+        self.ceiling.set(sizing::bounce_share(pool));
+        let used = self.owner.account().used(Resource::Memory);
+        (used <= self.ceiling.get()).then_some(()).ok_or(ENOBUFS)
+    }
+
+    /// The most memory that the user may have when this stream takes more.
+    pub(super) fn ceiling(&self) -> usize {
+        self.ceiling.get()
     }
 }
 
@@ -53,16 +74,19 @@ impl Platform for Kernel {
     }
 
     fn charge(&self, expense: Expense) -> Result<Charge> {
-        let account = self.0.account();
+        let account = self.owner.account();
+        let limit = Resource::Memory.limit().min(self.ceiling());
         match expense {
-            Expense::Basic(bytes) => account.charge(Resource::Memory, bytes),
-            Expense::Growth(bytes) => account.charge_growth(bytes),
-            Expense::Closing => account.charge_unchecked(Resource::Closing),
+            Expense::Basic(bytes) => account.charge_within(Resource::Memory, bytes, limit),
+            Expense::Growth(bytes) => {
+                account.charge_within(Resource::Memory, bytes, sizing::growth_limit(limit))
+            }
+            Expense::Closing => account.charge_within(Resource::Closing, 1, usize::MAX),
         }
     }
 
     fn allocate(&self, size: usize, charge: Charge) -> Result<Arc<Pages>> {
-        self.0.allocate(size, charge)
+        self.owner.allocate(size, charge)
     }
 }
 

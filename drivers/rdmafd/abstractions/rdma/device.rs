@@ -98,6 +98,18 @@ impl Device {
         pages.saturating_mul(self.registration_page_size().map_or(0, NonZeroUsize::get))
     }
 
+    /// The size of the pool of bounce buffers, if the device's memory goes through one, as it does
+    /// in a confidential guest.
+    pub(crate) fn bounce_pool(&self) -> Option<usize> {
+        // SAFETY: The device is registered, and so its DMA device is alive, if it has one.
+        unsafe {
+            let dma = NonNull::new((*self.as_raw()).dma_device)?.as_ptr();
+            let bounces =
+                c::rdmafd_is_swiotlb_force_bounce(dma) || c::rdmafd_dma_addressing_limited(dma);
+            Some(c::rdmafd_swiotlb_size(dma)).filter(|size| bounces && *size > 0)
+        }
+    }
+
     /// The completion vector that goes with `cpu`, as drivers spread them. Without a CPU, calls
     /// take turns among those of the device's NUMA node.
     pub(crate) fn completion_vector(&self, cpu: Option<u32>) -> u32 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/cgroup_rdma.h>
+#include <linux/swiotlb.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
@@ -24,6 +25,18 @@ void rdmafd_ib_dealloc_pd(struct ib_pd *pd) { ib_dealloc_pd(pd); }
 void rdmafd_ib_destroy_cq(struct ib_cq *cq) { ib_destroy_cq(cq); }
 int rdmafd_ib_dereg_mr(struct ib_mr *mr) { return ib_dereg_mr(mr); }
 void rdmafd_ib_update_fast_reg_key(struct ib_mr *mr, u8 key) { ib_update_fast_reg_key(mr, key); }
+
+bool rdmafd_dma_addressing_limited(struct device *dev) { return dma_addressing_limited(dev); }
+bool rdmafd_is_swiotlb_force_bounce(struct device *dev) { return is_swiotlb_force_bounce(dev); }
+
+size_t rdmafd_swiotlb_size(struct device *dev)
+{
+#ifdef CONFIG_SWIOTLB
+	return dev->dma_io_tlb_mem ? dev->dma_io_tlb_mem->nslabs << IO_TLB_SHIFT : 0;
+#else
+	return 0;
+#endif
+}
 
 bool rdmafd_protocol_iwarp(const struct ib_device *device, u32 port)
 {

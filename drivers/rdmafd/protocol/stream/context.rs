@@ -33,6 +33,8 @@ pub struct Context<P: Platform> {
     queue_pair: Option<P::QueuePair>,
     actions: Actions,
     needs_service: bool,
+    /// The stream stopped because the link did, or because the peer did not answer.
+    link_lost: bool,
 }
 
 impl<P: Platform> Context<P> {
@@ -51,6 +53,7 @@ impl<P: Platform> Context<P> {
             queue_pair: None,
             actions: Actions::default(),
             needs_service: false,
+            link_lost: false,
             platform,
         }
     }
@@ -90,6 +93,11 @@ impl<P: Platform> Context<P> {
 
     /// Ends the stream, unless it has ended already.
     pub fn fail(&mut self, failure: Failure) {
+        self.link_lost |= !self.state.has_stopped()
+            && matches!(
+                failure,
+                Failure::Timeout | Failure::Completion(_) | Failure::Cm(_)
+            );
         // After our own CLOSE or RESET, the end of the link is the answer that we wait for.
         if self.session.is_over() && matches!(self.held_by, HeldBy::Closing(_)) {
             self.enter(State::Closed);
@@ -98,6 +106,11 @@ impl<P: Platform> Context<P> {
         }
         // A failed handshake is reported once it is clear that nothing else will take over.
         self.enter(State::Aborted(failure));
+    }
+
+    /// Whether the peer can be reached, as far as is known.
+    pub fn is_peer_reachable(&self) -> bool {
+        !self.link_lost
     }
 
     /// What keeps the stream alive.

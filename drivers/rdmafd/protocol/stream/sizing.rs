@@ -68,3 +68,19 @@ pub fn larger_receive_size(size: usize, limit: usize) -> Option<usize> {
         .into_iter()
         .find(|larger| *larger <= limit)
 }
+
+/// How much of a memory `limit` may be in use when a ring grows. Growth only adds speed, so a
+/// quarter is kept for new connections.
+pub fn growth_limit(limit: usize) -> usize {
+    limit / 4 * 3
+}
+
+/// The most that one user's rings and queues may take of a `pool` of bounce buffers.
+pub fn bounce_share(pool: usize) -> usize {
+    pool / 2
+}
+
+/// The most that a user with that `share` may register besides, which leaves a quarter of the pool.
+pub fn pinned_limit(share: usize) -> usize {
+    share / 2
+}

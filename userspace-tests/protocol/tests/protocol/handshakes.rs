@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rdmafd_protocol::errno::{ECONNREFUSED, EHOSTUNREACH};
 use rdmafd_protocol::failure::Failure;
+use rdmafd_protocol::link::disconnect::{CmState, Disconnect};
 use rdmafd_protocol::link::event::{Event, EventKind};
 use rdmafd_protocol::link::handshake::{Command, Handshake, Mailbox};
 use rdmafd_protocol::stream::state::{Phase, State};
@@ -163,4 +164,17 @@ fn a_deferred_stream_waits_for_a_byte_a_close_or_its_time() {
         pair.settle([false; 2]);
         assert!(pair.host(1).admitted.get());
     }
+}
+
+#[test]
+fn an_id_waits_for_the_answer_to_its_disconnect_only_if_one_can_come() {
+    let established = CmState::default().after(EventKind::Established);
+    let waiting = Disconnect::new((), established, true, START).unwrap();
+    assert_eq!(waiting.time_left(established, SECOND), Some(9 * SECOND));
+    assert_eq!(waiting.time_left(established, 10 * SECOND), None);
+    for end in [EventKind::Disconnected, EventKind::DeviceRemoval] {
+        assert_eq!(waiting.time_left(established.after(end), SECOND), None);
+        assert!(Disconnect::new((), established.after(end), true, START).is_none());
+    }
+    assert!(Disconnect::new((), established, false, START).is_none());
 }
