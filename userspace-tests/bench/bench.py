@@ -39,6 +39,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add = measure.add_argument
     add("--case", default=os.environ.get("CASE", ""), help="a regex for WORKLOAD/LAYER, or $CASE")
     add("--rounds", type=int, default=os.environ.get("ROUNDS"), help="5, or $ROUNDS")
+    add("--budget", type=float, help="seconds of more rounds for undecided targets; 300 or 0")
     add("--seconds", type=positive, help="the length of a timed run; 0.5, or 3 with --profile")
     add("--no-calls", action="store_true", help="do not count system calls")
     add("--profile", action="store_true", help="run one round under perf, and print top symbols")
@@ -52,7 +53,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     run = command("run", parents=[measure], help="measure against a serving host")
     run.add_argument("address", help="the serving host's")
     command("lab", parents=[measure], help="serve and measure in the lab's guest")
-    publish = command("publish", help="put a run's tables and chart into the docs")
+    publish = command("publish", help="put a run's summary and chart into the docs")
     publish.add_argument("results", type=Path, help="its results.json")
     publish.add_argument("--docs", type=Path, default=HERE.parent.parent / "docs")
     return parser.parse_args(words)
@@ -89,16 +90,19 @@ def measure(options: argparse.Namespace, server: Process | None = None) -> int:
     import rounds
     import tables
 
+    # Whoever names the number of rounds gets no more, unless they name a budget too.
+    budget = 300 if options.rounds is None and not options.profile else 0
     settings = rounds.Settings(
         case=options.case,
         rounds=1 if options.profile else 5 if options.rounds is None else options.rounds,
+        budget=budget if options.budget is None else options.budget,
         seconds=options.seconds or (3 if options.profile else 0.5),
         calls=not (options.no_calls or options.profile),
         profile=options.profile,
         fallback_timeout=options.fallback_timeout,
     )
-    if not 1 <= settings.rounds <= 200:
-        raise Failure("there must be from 1 to 200 rounds")
+    if not 1 <= settings.rounds <= rounds.MAX_ROUNDS:
+        raise Failure(f"there must be from 1 to {rounds.MAX_ROUNDS} rounds")
     if not rounds.chosen(settings.case):
         names = [f"{key}: {' '.join(layers)}" for key, layers in rounds.chosen("").items()]
         raise Failure("\n  ".join([f"{settings.case} matches no WORKLOAD/LAYER of:", *names]))
@@ -133,7 +137,7 @@ def publish(path: Path, docs: Path) -> int:
     figure = "![The main workloads on each layer](figures/performance.svg)"
     (docs / "figures").mkdir(exist_ok=True)
     (docs / "figures/performance.svg").write_text(chart.svg(results))
-    page.write_text(f"{head}{BEGIN}{figure}\n\n{tables.markdown(results)}{END}{tail}")
+    page.write_text(f"{head}{BEGIN}{figure}\n\n{tables.summary(results)}{END}{tail}")
     return 0
 
 

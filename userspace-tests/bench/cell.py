@@ -136,6 +136,7 @@ class Cell:
                 fast_share=counts["fast_bytes"] / moved,
             )
         self.record(**{name: counts[name] / operations for name in names})
+        self.record(cpu_microseconds=1e6 * counts["cpu_seconds"] / operations)
 
     def record_calls(self, action: Callable[[], Run]) -> None:
         """Counts system calls in a run of their own, since counting slows them."""

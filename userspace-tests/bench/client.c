@@ -6,6 +6,7 @@
  *   busy N           with epoll, keeps a message in flight on the first N
  *   time SECONDS     repeats the mode's operation for that long
  *   count N          repeats it N times
+ *   each SECONDS     with pingpong, prints "took SECONDS" for each round trip
  *   migrate SECONDS  with pingpong, interrupts the fast path now and then
  *
  * and answers each with "done OPERATIONS SECONDS". An operation is a round trip,
@@ -22,6 +23,7 @@
 #include <time.h>
 
 #define MAX_CONNECTIONS 10000
+#define MAX_TIMED 2000
 /* Enough for the fast path to be taken again, and found worthwhile. */
 #define TRIPS_PER_MIGRATION 32
 
@@ -78,6 +80,23 @@ static uint64_t pingpong(struct limit limit)
 
 	for (done = 0; within(limit, done); done++)
 		round_trip(connections);
+	return done;
+}
+
+static uint64_t time_each(struct limit limit)
+{
+	static double times[MAX_TIMED];
+	uint64_t done;
+
+	for (done = 0; done < MAX_TIMED && within(limit, done); done++) {
+		double start = now();
+
+		round_trip(connections);
+		times[done] = now() - start;
+	}
+	for (uint64_t i = 0; i < done; i++)
+		printf("took %.9f ", times[i]);
+	putchar('\n');
 	return done;
 }
 
@@ -234,6 +253,8 @@ static uint64_t execute(const char *command, double value)
 		return run(timed);
 	if (!strcmp(command, "count"))
 		return run((struct limit){ INFINITY, value });
+	if (!strcmp(command, "each") && mode == PINGPONG)
+		return time_each(timed);
 	if (!strcmp(command, "migrate") && mode == PINGPONG)
 		return migrate(timed);
 	errx(2, "cannot do \"%s %g\"", command, value);

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
-"""The JSON of a run, and its medians."""
+"""The JSON of a run, and its statistics."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 FORMAT = 1
+CONFIDENCE = 0.9
 
 
 def median(values: list[float]) -> float:
@@ -12,14 +13,39 @@ def median(values: list[float]) -> float:
     return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
 
 
-def ratio(values: list[float], others: list[float]) -> float:
+class Estimate(NamedTuple):
+    """A figure, and the bounds of its confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def estimate(values: list[float]) -> Estimate:
+    """The median, with the sign test's interval, which assumes nothing of the distribution.
+
+    Fewer than five values give no bounds.
+    """
+    ordered, count = sorted(values), len(values)
+    low, high, outside = -math.inf, math.inf, 0.0
+    for rank in range(count // 2):
+        outside += 2 * math.comb(count, rank) / 2**count
+        if outside <= 1 - CONFIDENCE:
+            low, high = ordered[rank], ordered[-1 - rank]
+    return Estimate(median(values), low, high)
+
+
+def ratio(values: list[float], others: list[float]) -> Estimate:
     """The median of each round's own ratio, which a drift in the host's speed cancels out of."""
     if not values or min(others, default=0) <= 0:
-        return math.nan
-    # A round that failed leaves the two out of step.
-    if len(values) != len(others):
-        return median(values) / median(others)
-    return median([value / other for value, other in zip(values, others, strict=True)])
+        return Estimate(math.nan, math.nan, math.nan)
+    if len(values) == len(others):
+        return estimate([value / other for value, other in zip(values, others, strict=True)])
+    # The two are out of step, since one has failed in a round or has had more of them.
+    above, below = estimate(values), estimate(others)
+    if math.isinf(above.low) or math.isinf(below.low):
+        return Estimate(above.value / below.value, -math.inf, math.inf)
+    return Estimate(above.value / below.value, above.low / below.high, above.high / below.low)
 
 
 def number(value: float) -> str:
@@ -52,7 +78,9 @@ class Results:
         machine = "under emulation" if "QEMU TCG" in host["cpu"] else f"on {host['cpu']}"
         ends = "both ends in one kernel" if self.data["one_kernel"] else "two hosts"
         text = f"{device} {machine}, {host['cpus']} CPUs, {ends}, Linux {host['kernel']}"
-        text += f"; medians of {settings['rounds']} rounds" if settings["rounds"] > 1 else ""
+        text += (
+            f"; medians of {settings['rounds']} rounds or more" if settings["rounds"] > 1 else ""
+        )
         if settings["fallback_timeout"]:
             text += f"; fallback timeout {settings['fallback_timeout']}"
         return text

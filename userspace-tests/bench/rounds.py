@@ -5,7 +5,7 @@ import contextlib
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +16,17 @@ from hosts import Pair
 from process import Failure, Invalid
 from programs import PEERS
 from results import FORMAT, Results, number
+from targets import targets
 from workloads import WORKLOADS
+
+MAX_ROUNDS = 200
 
 
 class Settings(NamedTuple):
     case: str
     rounds: int
+    # Seconds for further rounds of what is undecided.
+    budget: float
     seconds: float
     calls: bool
     profile: bool
@@ -37,15 +42,32 @@ def chosen(case: str) -> dict[str, list[str]]:
     return {key: layers for key, layers in everything.items() if layers}
 
 
-def schedule(settings: Settings) -> Iterator[tuple[str, str, str]]:
+def undecided(results: Results) -> set[str]:
+    """The workloads whose targets more rounds could decide."""
+    keys = {target.workload for target in targets(results) if target.verdict == "undecided"}
+    # sendfile is compared with that workload's raw verbs.
+    return keys | ({"stream64k"} if "sendfile" in keys else set())
+
+
+def schedule(settings: Settings, results: Results) -> Iterator[tuple[str, str, str]]:
     """Yields the round, workload and layer. Each round starts with another layer."""
-    stages = [("first", 0), *(("rounds", n) for n in range(settings.rounds)), ("last", 0)]
-    for when, turn in stages:
-        label = f"{turn + 1}/{settings.rounds}" if when == "rounds" else "once"
+
+    def cells(
+        when: str, label: str, turn: int = 0, keys: Container[str] = WORKLOADS
+    ) -> Iterator[tuple[str, str, str]]:
         for key, layers in chosen(settings.case).items():
-            if WORKLOADS[key].when == when:
+            if WORKLOADS[key].when == when and key in keys:
                 for index in range(len(layers)):
                     yield label, key, layers[(index + turn) % len(layers)]
+
+    yield from cells("first", "once")
+    for turn in range(settings.rounds):
+        yield from cells("rounds", f"{turn + 1}/{settings.rounds}", turn)
+    deadline = time.monotonic() + settings.budget
+    for turn in range(settings.rounds, MAX_ROUNDS):
+        if time.monotonic() < deadline:
+            yield from cells("rounds", f"{turn + 1}", turn, undecided(results))
+    yield from cells("last", "once")
 
 
 def warm_up(pair: Pair) -> None:
@@ -61,7 +83,7 @@ def run(pair: Pair, settings: Settings, output: Path) -> tuple[Results, bool]:
     hopeless = set()
     sound = True
     warm_up(pair)
-    for label, key, layer in schedule(settings):
+    for label, key, layer in schedule(settings, Results({"cells": cells})):
         name, start = f"{key}/{layer}", time.monotonic()
         entry = cells.setdefault(name, {"unit": WORKLOADS[key].unit, "samples": {}, "failures": []})
         if name in hopeless:

@@ -4,14 +4,26 @@
 import math
 
 from programs import LAYERS
-from results import Results, number
+from results import CONFIDENCE, Results, number
 from targets import targets
-from workloads import WORKLOADS
+from workloads import UNMODIFIED, WORKLOADS
 
+SUMMARY = (
+    "roundtrip",
+    "epoll",
+    "stream8",
+    "stream64k",
+    "sendfile",
+    "connect",
+    "redis",
+    "nginx",
+    "idle",
+)
 COUNTS = {
     "client_calls": "Client's calls",
     "server_calls": "Server's calls",
     "context_switches": "Switches",
+    "cpu_microseconds": "CPU, µs",
     "packets": "Packets",
     "work_requests": "Requests",
     "completions": "Completions",
@@ -36,6 +48,17 @@ def figure(results: Results, cell: str, name: str = "value", spread: bool = Fals
     if spread and len(values) > 1:
         text += f" ({number(min(values))} to {number(max(values))})"
     return text
+
+
+def summary(results: Results) -> str:
+    """The part that the manual shows: one unmodified program on each layer."""
+    rows = [["Median", *(LAYERS[layer] for layer in UNMODIFIED)]]
+    for key in SUMMARY:
+        cells = [f"{key}/{layer}" for layer in UNMODIFIED]
+        row = [figure(results, cell, spread=True).partition(" ")[0] for cell in cells]
+        if any(row):
+            rows.append([f"{WORKLOADS[key].title}, {WORKLOADS[key].unit}", *row])
+    return f"Measured with {results.setting()}.\n\n{table(rows)}\n"
 
 
 def figures(results: Results) -> str:
@@ -66,13 +89,27 @@ def failures(results: Results) -> str:
 
 
 def verdicts(results: Results) -> str:
-    rows = [["Workload", "Measure", "Target", "Measured", "Verdict"]]
+    rows = [["Workload", "Measure", "Target", "Measured", f"{CONFIDENCE:.0%} interval", "Verdict"]]
     for target in targets(results):
         if any(cell.startswith(f"{target.workload}/") for cell in results.cells):
             title, goal = WORKLOADS[target.workload].title, f"{target.relation} {target.limit:g}"
-            value = "" if math.isnan(target.value) else number(target.value)
-            rows.append([title, target.measure, goal, value, target.verdict])
+            value, low, high = target.measured
+            text = "" if math.isnan(value) else number(value)
+            interval = f"{number(low)} to {number(high)}" if -math.inf < low < high else ""
+            rows.append([title, target.measure, goal, text, interval, target.verdict])
     return table(rows)
+
+
+def latencies(results: Results) -> str:
+    """Percentiles of all rounds together. One that has no sample above it is left out."""
+    shares = {"p50": 0.5, "p99": 0.99, "p99.9": 0.999}
+    rows = [[f"{WORKLOADS['roundtrip'].title}, µs", *shares]]
+    for layer in LAYERS:
+        if times := sorted(results.samples(f"roundtrip/{layer}", "latency")):
+            ranks = [math.ceil(share * len(times)) for share in shares.values()]
+            row = [number(times[rank - 1]) if rank < len(times) else "" for rank in ranks]
+            rows.append([LAYERS[layer], *row])
+    return table(rows) if len(rows) > 1 else ""
 
 
 def counts(results: Results) -> str:
@@ -88,7 +125,7 @@ def counts(results: Results) -> str:
 
 def markdown(results: Results) -> str:
     parts = [f"Measured with {results.setting()}.", figures(results), failures(results)]
-    parts += ["### Targets", verdicts(results)]
+    parts += [latencies(results), "### Targets", verdicts(results)]
     if text := counts(results):
         parts += ["### Counts", text]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -6,7 +6,7 @@ import operator
 from typing import NamedTuple
 
 from programs import LAYERS, PEERS
-from results import Results, ratio
+from results import Estimate, Results, ratio
 
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge, ">": operator.gt}
 # Ten times the work may cost a quarter more than ten times as much.
@@ -16,23 +16,30 @@ PROPORTION = 12.5
 class Target(NamedTuple):
     workload: str
     measure: str
-    value: float
+    measured: Estimate
     relation: str
     limit: float
 
     @property
     def verdict(self) -> str:
-        if math.isnan(self.value):
+        """A target is met, or missed, only if that holds for the whole interval."""
+        if math.isnan(self.measured.value):
             return "not measured"
-        return "met" if RELATIONS[self.relation](self.value, self.limit) else "missed"
+        bounds = (self.measured.low, self.measured.high)
+        holds = [RELATIONS[self.relation](bound, self.limit) for bound in bounds]
+        return "met" if all(holds) else "undecided" if any(holds) else "missed"
 
 
 def targets(results: Results) -> list[Target]:
     found = []
     median, samples = results.median, results.samples
 
-    def add(workload: str, measure: str, value: float, relation: str, limit: float) -> None:
-        found.append(Target(workload, measure, value, relation, limit))
+    def add(
+        workload: str, measure: str, value: Estimate | float, relation: str, limit: float
+    ) -> None:
+        """A plain number is a count, or a figure that is taken once. It has no interval."""
+        measured = value if isinstance(value, Estimate) else Estimate(value, value, value)
+        found.append(Target(workload, measure, measured, relation, limit))
 
     def against(workload: str, layer: str, relation: str, limit: float, ours: str = "shim") -> None:
         """Compares with a layer, or with "peer": the better of those that ran."""
@@ -50,7 +57,7 @@ def targets(results: Results) -> list[Target]:
         subject = "kernel path" if ours == "kernel" else "shim"
         add(workload, f"{subject} ÷ {name}", value, relation, limit)
 
-    def within(workload: str, name: str, other: str) -> float:
+    def within(workload: str, name: str, other: str) -> Estimate:
         return ratio(samples(f"{workload}/shim", name), samples(f"{workload}/shim", other))
 
     against("roundtrip", "peer", "≤", 0.8)
@@ -80,6 +87,6 @@ def targets(results: Results) -> list[Target]:
     add("crowd", "% of a CPU that the idle ones add", cpu, "<", 1)
     for workload, sizes in (("crowd", "1,000 ÷ 100 connections"), ("bulk", "1 GB ÷ 100 MB")):
         for word, name in (("time", "seconds"), ("memory", "bytes")):
-            growth = within(workload, f"{name}_1000", f"{name}_100")
+            growth = within(workload, f"{name}_1000", f"{name}_100").value
             add(workload, f"{word} for {sizes}", growth, "≤", PROPORTION)
     return found

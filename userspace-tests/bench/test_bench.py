@@ -3,7 +3,9 @@
 
 import contextlib
 import io
+import itertools
 import json
+import math
 import os
 import socket
 import tempfile
@@ -12,10 +14,12 @@ from pathlib import Path
 from unittest import mock
 
 import bench
+import rounds
 import smc
+import tables
 from cell import check_transport
 from process import Failure, Invalid, Process
-from results import Results, ratio
+from results import Results, estimate, ratio
 from targets import targets
 
 TIMEOUT = 120
@@ -49,8 +53,9 @@ class Bench(unittest.TestCase):
         page = output / "performance.md"
         page.write_text(f"before\n{bench.BEGIN}stale\n{bench.END}after\n")
         bench.main(["publish", str(output / "results.json"), f"--docs={output}"])
-        self.assertRegex(page.read_text(), "(?s)^before\n.*not measured.*after\n$")
-        self.assertIn(reason, page.read_text())
+        self.assertRegex(page.read_text(), "(?s)^before\n.*64 KiB stream, MB/s \\| fails.*after\n$")
+        self.assertRegex((output / "results.md").read_text(), "not measured")
+        self.assertIn(reason, (output / "results.md").read_text())
         self.assertNotIn("stale", page.read_text())
         self.assertIn("64 KiB stream", (output / "figures/performance.svg").read_text())
 
@@ -88,11 +93,12 @@ class Bench(unittest.TestCase):
 
     def test_a_target_is_held_against_the_better_peer(self):
         def verdict(workload, **layers):
-            cells = {f"{workload}/{k}": {"samples": {"value": v}} for k, v in layers.items()}
+            cells = {f"{workload}/{k}": {"samples": {"value": 9 * v}} for k, v in layers.items()}
             found = targets(Results({"cells": cells}))
             return next(target.verdict for target in found if target.workload == workload)
 
-        self.assertEqual(verdict("roundtrip", shim=[7, 8, 99], rsockets=[10], smc=[20]), "met")
+        self.assertEqual(verdict("roundtrip", shim=[7, 8], rsockets=[10], smc=[20]), "met")
+        self.assertEqual(verdict("roundtrip", shim=[7, 9], rsockets=[10], smc=[20]), "undecided")
         self.assertEqual(verdict("roundtrip", shim=[9], rsockets=[10], smc=[20]), "missed")
         self.assertEqual(verdict("redis", shim=[24], rsockets=[10], smc=[20]), "missed")
         self.assertEqual(verdict("redis", shim=[25], rsockets=[], smc=[20]), "met")
@@ -100,5 +106,25 @@ class Bench(unittest.TestCase):
         self.assertEqual(verdict("redis", shim=[], rsockets=[10], smc=[20]), "not measured")
 
     def test_a_ratio_pairs_the_rounds(self):
-        self.assertEqual(ratio([2, 4, 1], [1, 2, 4]), 2)
-        self.assertEqual(ratio([2, 4, 1], [1, 3]), 1)
+        self.assertEqual(ratio([2, 4, 1], [1, 2, 4]).value, 2)
+        self.assertEqual(ratio([2, 4, 1], [1, 3]).value, 1)
+
+    def test_an_interval_narrows_with_more_rounds(self):
+        self.assertEqual(estimate([1, 2, 3, 4]), (2.5, -math.inf, math.inf))
+        self.assertEqual(estimate([5, 1, 3, 2, 4]), (3, 1, 5))
+        self.assertEqual(estimate(list(range(1, 12))), (6, 3, 9))
+
+    def test_rounds_are_added_until_the_verdict_is_clear(self):
+        def rounds_run(budget):
+            cells, figures = {}, {"shim": itertools.chain([1], itertools.repeat(3))}
+            settings = rounds.Settings("redis", 5, budget, 0, False, False, None)
+            for _, key, layer in rounds.schedule(settings, Results({"cells": cells})):
+                cell = cells.setdefault(f"{key}/{layer}", {"samples": {"value": []}})
+                cell["samples"]["value"].append(next(figures.get(layer, iter([2]))))
+            return len(cells["redis/shim"]["samples"]["value"])
+
+        self.assertEqual([rounds_run(0), rounds_run(1000)], [5, 8])
+
+    def test_a_percentile_needs_enough_samples(self):
+        cells = {"roundtrip/shim": {"samples": {"latency": list(range(1, 501))}}}
+        self.assertRegex(tables.latencies(Results({"cells": cells})), r"250 +\| 495 +\| +\|")

@@ -24,8 +24,14 @@ def round_trip(cell: Cell, mode: str = "pingpong") -> None:
     if cell.layer == "verbs":
         # The sixth column is the mean of half a round trip.
         cell.record(value=2 * perftest(cell, "pingpong", SMALL, 300, lambda us: 1e6 / us)[5])
-    else:
-        cell.record(value=cell.sockbench(mode, SMALL).measure().microseconds)
+        return
+    bench = cell.sockbench(mode, SMALL)
+    cell.record(value=bench.measure().microseconds)
+    if mode == "pingpong":
+        # Reading the clock can cost a system call, so this is a run of its own.
+        bench.do("each", cell.seconds, cell.seconds)
+        for seconds in re.findall(r"took (\S+)", bench.output):
+            cell.record(latency=1e6 * float(seconds))
 
 
 def small_stream(cell: Cell) -> None:
