@@ -230,7 +230,8 @@ check '--require-rdma names the cause' require_names_the_cause
 check '--verbose' verbose
 check 'reports stay off the stream' reports_stay_off_the_stream
 check 'keepalive and TCP_USER_TIMEOUT notice a dead link, as on TCP' dead_link
-check 'a silent peer is given up, and remembered for that user' silence
 check 'an idle shell lets the module be reloaded, and then uses it' idle_shell
+# For a while after this case, clients do not try RDMA.
+check 'a silent peer is given up, and remembered for that user' silence
 check 'no module' no_module
 finish
