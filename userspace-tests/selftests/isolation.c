@@ -66,7 +66,8 @@ TEST_F(leased, guesses_through_another_connection)
 		listener = listener_open(RDMA, AF_INET);
 		own = dial_here(listener);
 		for (int near_by = -20; near_by <= 20; near_by++) {
-			uint64_t holder = layout->holder + near_by;
+			/* Zero is no guess, since it asks for no holder. */
+			uint64_t holder = layout->holder + near_by ?: layout->holder;
 			uint32_t handle = buffer.handle + near_by;
 
 			ASSERT_ERRNO(ESTALE, CALL(own, LEASE, lease, .holder = holder));

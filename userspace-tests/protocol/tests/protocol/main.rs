@@ -3,6 +3,7 @@
 //! Host tests of the protocol core: property tests, fuzzing and loom models.
 
 mod endings;
+mod endpoints;
 mod fuzz;
 mod handshakes;
 mod models;
