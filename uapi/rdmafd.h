@@ -503,6 +503,10 @@ enum rdmafd_failure {
 	RDMAFD_FAILURE_CONTROL_PAGE = 12,
 	/* RDMA would bypass a guard of the socket; the code is an enum rdmafd_guard. */
 	RDMAFD_FAILURE_GUARDED = 13,
+	/* The module's "drain" parameter is set, so it makes no new connections. */
+	RDMAFD_FAILURE_DRAINING = 16,
+	/* The device lacks fast registration (IB_DEVICE_MEM_MGT_EXTENSIONS). */
+	RDMAFD_FAILURE_UNFIT_DEVICE = 17,
 };
 
 /* Checks that TCP makes on a socket's packets, and that RDMA cannot make. */

@@ -48,20 +48,6 @@ module! {
     name: "rdmafd",
     description: "RDMA connections as file descriptors",
     license: "GPL",
-    params: {
-        user_memory_mb: u32 {
-            default: 0,
-            description: "MiB of rings and queues for each user (default: a quarter of memory)",
-        },
-        max_closing: u32 {
-            default: 0,
-            description: "Closed connections with unsent data at which a user's new ones are refused (default: no limit)",
-        },
-        tcp_fallback: bool {
-            default: true,
-            description: "Let endpoints adopt TCP sockets, which then skip some LSM hooks",
-        },
-    },
 }
 
 /// Owns the state of each layer. The fields are dropped in this order.

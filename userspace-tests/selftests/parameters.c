@@ -17,9 +17,10 @@ static void reload(const char *name, int value)
 	/* The last test's connections may still be closing. */
 	AWAIT(access("/sys/module/rdmafd", F_OK) || !system("rmmod rdmafd 2>/dev/null"));
 	shell("modprobe rdmafd %s=%d", name, value);
+	/* Anyone can read it, and only root can change it. */
 	snprintf(path, sizeof(path), "/sys/module/rdmafd/parameters/%s", name);
-	/* Nothing can change it afterwards. */
-	REQUIRE(stat(path, &status) ? errno == ENOENT : !(status.st_mode & 0222));
+	TRY(stat(path, &status));
+	REQUIRE_EQ(0644, status.st_mode & 0777);
 }
 
 TEST_F(parameter, memory_quota_refuses_one_user_and_recovers)

@@ -11,7 +11,7 @@ SHIM = TOP / "lib/preload/src/lib.rs"
 LAYERS = ["front", "endpoint", "stream", "link", "common", "abstractions", "protocol"]
 # The `module!` macro puts the first three in the root, and the last two are there only on the host.
 NOT_IN_THE_ROOT_FILE = {
-    ("crate", name) for name in ["module_parameters", "THIS_MODULE", "LocalModule", "errno", "uapi"]
+    ("crate", name) for name in ["THIS_MODULE", "LocalModule", "errno", "uapi"]
 }
 
 

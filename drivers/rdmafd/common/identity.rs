@@ -7,7 +7,7 @@ use crate::{
     abstractions::os::{
         inode,
         sigio::{Band, Sigio},
-        socket::hold::PortHold,
+        socket::{hold::PortHold, Socket},
         task::{MemoryCgroup, Net, User},
         wait::{events, WaitQueue},
     },
@@ -95,10 +95,21 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn new(owner: Arc<Owner>, family: u16, adopted: bool) -> Result<Arc<Self>> {
+    /// An endpoint that adopts `socket` takes its inode number, by which tools such as lsof find
+    /// the processes that have the socket's port.
+    pub(crate) fn new(
+        owner: Arc<Owner>,
+        family: u16,
+        socket: Option<&Socket>,
+    ) -> Result<Arc<Self>> {
+        let id = socket.map_or_else(inode::next_number, Socket::inode_number);
+        Self::numbered(id, owner, family, socket.is_some())
+    }
+
+    fn numbered(id: u64, owner: Arc<Owner>, family: u16, adopted: bool) -> Result<Arc<Self>> {
         let memory = owner.account.charge(Resource::Memory, ENDPOINT_MEMORY)?;
         let identity = pin_init!(Self {
-            id: inode::next_number(),
+            id,
             family,
             adopted,
             owner,
@@ -113,7 +124,12 @@ impl Identity {
 
     /// The identity of a connection that this listener takes.
     pub(crate) fn child(&self) -> Result<Arc<Self>> {
-        Self::new(self.owner.clone(), self.family, self.adopted)
+        Self::numbered(
+            inode::next_number(),
+            self.owner.clone(),
+            self.family,
+            self.adopted,
+        )
     }
 
     /// The inode number.
@@ -164,14 +180,14 @@ impl Identity {
     /// Announces a change of state, which concerns every waiter. It may take a spinlock.
     pub(crate) fn wake_all(&self) -> bool {
         // After the end of a connect, every change is one that a read would report.
-        let band = self.next_change.lock().replace(Band::Readable);
-        if let Some(band) = band {
-            self.sigio.raise(band);
+        if let Some(band) = &mut *self.next_change.lock() {
+            self.sigio.raise(replace(band, Band::Readable));
         }
         self.pollers.wake_all()
     }
 
-    /// Says how a connect has ended, for the [`Self::wake_all`] that follows.
+    /// Says how a connect has ended, for the [`Self::wake_all`] that follows. After `None`, no
+    /// change raises `SIGIO` until this is called again.
     pub(crate) fn signal_next_change_as(&self, band: Option<Band>) {
         *self.next_change.lock() = band;
     }

@@ -2,15 +2,13 @@
 
 //! What each user may hold.
 
-use crate::{
-    abstractions::{
-        self,
-        os::{
-            module::Global,
-            task::{self, User},
-        },
+use crate::abstractions::{
+    self,
+    os::{
+        module::Global,
+        parameters,
+        task::{self, User},
     },
-    module_parameters,
 };
 use kernel::{
     prelude::*,
@@ -41,12 +39,12 @@ impl Resource {
     /// The limit that applies to the caller.
     pub(crate) fn limit(self) -> usize {
         match self {
-            Self::Memory => match module_parameters::user_memory_mb.value() {
+            Self::Memory => match parameters::user_memory_mb() {
                 0 => task::total_memory() / 4,
                 mebibytes => (mebibytes as usize).saturating_mul(1 << 20),
             },
             Self::Pinned => task::memlock_limit(),
-            Self::Closing => match module_parameters::max_closing.value() {
+            Self::Closing => match parameters::max_closing() {
                 0 => usize::MAX,
                 count => count as usize,
             },

@@ -5,6 +5,7 @@
 use crate::{
     abstractions::os::{
         module::Global,
+        parameters,
         sigio::Band,
         socket::{hold::PortHold, ipsec, lookup, Socket},
         task::{now, NetId, User},
@@ -78,6 +79,9 @@ fn check_rdma(
     if !is_routable(peer.ip()) {
         return Err(Failure::Loopback);
     }
+    if parameters::drain() {
+        return Err(Failure::Draining);
+    }
     if let Some(guard) = socket.and_then(Socket::guard) {
         return Err(Failure::Guarded(guard));
     }
@@ -134,6 +138,7 @@ pub(super) fn start(
         });
         let attempt: Arc<Attempt> = Arc::pin_init(attempt, GFP_KERNEL_ACCOUNT)?;
         identity.hold_port(hold?);
+        identity.signal_next_change_as(None);
         Stream::connect(identity.clone(), options, local, peer, attempt)
             .inspect_err(|_| identity.hold_port(None))
     };

@@ -3,7 +3,10 @@
 //! A listener's accept queue. Handshakes complete without `accept`, as TCP's do.
 
 use crate::{
-    abstractions::{os::wait::events, rdma::cm},
+    abstractions::{
+        os::{parameters, wait::events},
+        rdma::cm,
+    },
     common::{identity::Identity, options::Options, uapi},
     protocol::{
         endpoint::{
@@ -79,6 +82,9 @@ impl Listener {
         let hello = Hello::parse(request.data())?;
         let state = &mut *self.state.lock();
         check_peer(arrival, state.allowed.as_ref().map_or(&[], |list| list))?;
+        if parameters::drain() {
+            return Err(Refusal::Resources);
+        }
         let reserved = state.places.reserve(state.queue.len())?;
         let started = self.identity.owner().cgroup().charge(|| {
             state.queue.reserve(reserved, GFP_KERNEL_ACCOUNT)?;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     abstractions::os::{
-        misc,
+        misc, parameters,
         socket::Socket,
         task::{self, Net},
     },
@@ -21,7 +21,6 @@ use crate::{
         uapi::{self, rdmafd_status},
     },
     endpoint::Endpoint,
-    module_parameters,
     protocol::endpoint::address::{AF_INET, AF_INET6},
 };
 use kernel::prelude::*;
@@ -43,17 +42,24 @@ impl misc::Control for Control {
     }
 }
 
+/// While the module drains, the shim must keep its plain sockets, which do not hold the module.
+fn may_adopt() -> bool {
+    parameters::tcp_fallback() && !parameters::drain()
+}
+
 fn info() -> Result<uapi::rdmafd_info> {
     let account = Account::current()?;
     let mut info = uapi::rdmafd_info {
         abi_version: uapi::RDMAFD_ABI_VERSION,
-        transports: uapi::RDMAFD_TRANSPORT_RDMA,
         memory_used: account.used(Resource::Memory) as u64,
         memory_limit: Resource::Memory.limit() as u64,
         pinned: account.used(Resource::Pinned) as u64,
         ..FromZeros::new_zeroed()
     };
-    if module_parameters::tcp_fallback.value() {
+    if !parameters::drain() {
+        info.transports |= uapi::RDMAFD_TRANSPORT_RDMA;
+    }
+    if may_adopt() {
         info.transports |= uapi::RDMAFD_TRANSPORT_TCP;
     }
     if task::in_initial_user_namespace() {
@@ -70,7 +76,7 @@ fn create(request: uapi::rdmafd_create) -> Result<isize> {
         .into_iter()
         .find(|family| u32::from(*family) == request.family)
         .ok_or(EAFNOSUPPORT)?;
-    if adopt && !module_parameters::tcp_fallback.value() {
+    if adopt && !may_adopt() {
         return Err(EPERM);
     }
 
@@ -85,7 +91,10 @@ fn create(request: uapi::rdmafd_create) -> Result<isize> {
     )?;
     let fd = ioctl::reserve_fd(request.flags)?;
     let nonblocking = request.flags & uapi::RDMAFD_NONBLOCK != 0;
-    let endpoint = Endpoint::open(Identity::new(owner, family, adopt)?, socket.clone())?;
+    let endpoint = Endpoint::open(
+        Identity::new(owner, family, socket.as_ref())?,
+        socket.clone(),
+    )?;
     let file = file::create(endpoint.clone(), socket, nonblocking);
     Ok(ioctl::install(fd, file.inspect_err(|_| endpoint.close())?))
 }

@@ -66,8 +66,13 @@ fn clash_as_in_use(error: Error) -> Error {
     }
 }
 
-/// Finds the device that has `address`, whose port is ignored.
-pub(crate) fn probe(options: &Options, net: &Net, mut address: SocketAddr) -> Result<Attachment> {
+/// Finds the device that has `address`, whose port is ignored. It fails if that device could
+/// carry no connection.
+pub(crate) fn probe(
+    options: &Options,
+    net: &Net,
+    mut address: SocketAddr,
+) -> Result<Attachment, Failure> {
     let mut bind = |port| {
         let mut id = new(options, net, &Arc::new(NoEvents, GFP_KERNEL)?, false)?;
         address.set_port(port);
@@ -78,6 +83,9 @@ pub(crate) fn probe(options: &Options, net: &Net, mut address: SocketAddr) -> Re
     const TCPMUX_PORT: u16 = 1;
     let id = bind(TCPMUX_PORT).or_else(|_: Error| bind(0))?;
     let device = id.device()?;
+    if device.max_region() == 0 {
+        return Err(Failure::UnfitDevice);
+    }
     Ok(Attachment {
         name: device.name(),
         port: device.port(),

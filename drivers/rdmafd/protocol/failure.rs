@@ -39,6 +39,10 @@ pub enum Failure {
     ControlPage,
     /// The socket has a guard that RDMA would bypass.
     Guarded(Guard),
+    /// The module makes no new connections.
+    Draining,
+    /// The device cannot register memory as a connection needs.
+    UnfitDevice,
 }
 
 impl Failure {
@@ -61,7 +65,8 @@ impl Failure {
             Self::Rejected(_) => ECONNREFUSED,
             Self::NoDevice => ENODEV,
             Self::Loopback => EADDRNOTAVAIL,
-            Self::Disabled | Self::Guarded(_) => EOPNOTSUPP,
+            Self::Disabled | Self::Guarded(_) | Self::UnfitDevice => EOPNOTSUPP,
+            Self::Draining => ENETDOWN,
             Self::ControlPage => EPROTO,
         })
     }
@@ -93,6 +98,8 @@ impl Failure {
             Self::Disabled => (uapi::RDMAFD_FAILURE_DISABLED, 0, 0),
             Self::ControlPage => (uapi::RDMAFD_FAILURE_CONTROL_PAGE, 0, 0),
             Self::Guarded(guard) => (uapi::RDMAFD_FAILURE_GUARDED, guard as u32, 0),
+            Self::Draining => (uapi::RDMAFD_FAILURE_DRAINING, 0, 0),
+            Self::UnfitDevice => (uapi::RDMAFD_FAILURE_UNFIT_DEVICE, 0, 0),
         };
     }
 }

@@ -3,6 +3,7 @@
 //! `rdmafd doctor`: finds what stands between this host and a connection. It changes nothing.
 
 mod limits;
+mod listeners;
 mod module;
 mod network;
 
@@ -16,6 +17,7 @@ use crate::error::Result;
 use crate::text::{self, harmless};
 
 const MODPROBE_FILE: &str = "/etc/modprobe.d/rdmafd.conf";
+const PARAMETERS: &str = "/sys/module/rdmafd/parameters";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,12 +71,11 @@ impl Finding {
         self.fix(format!("{}{}", sudo(), command.as_ref()))
     }
 
-    /// Adds the commands that change a parameter of the module, for this boot and later ones.
-    fn fix_parameter(mut self, setting: &str) -> Self {
-        let line = format!("options rdmafd {setting}");
-        self.text += "; to change that, end every rdmafd program, and then";
-        self.fix(format!("echo '{line}' | {}tee -a {MODPROBE_FILE}", sudo()))
-            .fix_by_reloading()
+    /// Adds the commands that change a parameter of the module, now and for later boots.
+    fn fix_parameter(self, name: &str, value: &str) -> Self {
+        let line = format!("options rdmafd {name}={value}");
+        self.fix_by_writing(value, &format!("{PARAMETERS}/{name}"))
+            .fix(format!("echo '{line}' | {}tee -a {MODPROBE_FILE}", sudo()))
     }
 
     fn fix_by_reloading(self) -> Self {
@@ -96,6 +97,7 @@ impl Finding {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (mut findings, device) = module::check();
     findings.extend(network::check(device.as_ref()));
+    findings.extend(device.iter().flat_map(listeners::check));
     findings.extend(limits::check(device.as_ref()));
 
     let mut report = String::new();

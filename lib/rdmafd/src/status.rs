@@ -128,6 +128,10 @@ named_values! {
         ControlPage = RDMAFD_FAILURE_CONTROL_PAGE, "control-page";
         /// RDMA would bypass a guard of the socket; the code is an `enum rdmafd_guard`.
         Guarded = RDMAFD_FAILURE_GUARDED, "guarded";
+        /// The module's `drain` parameter is set.
+        Draining = RDMAFD_FAILURE_DRAINING, "draining";
+        /// The device lacks fast registration.
+        UnfitDevice = RDMAFD_FAILURE_UNFIT_DEVICE, "unfit-device";
     }
 }
 

@@ -38,6 +38,27 @@ enum rdmafd_constant {
 	CONSTANT(TCP_LISTEN), CONSTANT(TCP_CLOSE),
 };
 
+/* Parameters. Those of the kernel's Rust macro cannot be read or changed through sysfs. */
+
+#ifdef __BINDGEN__
+#define PARAMETER(name, kind, type, initial, text) type rdmafd_parameter_##name(void)
+#else
+#define PARAMETER(name, kind, type, initial, text)				\
+	static type name = initial;						\
+	type rdmafd_parameter_##name(void) { return READ_ONCE(name); }		\
+	module_param(name, kind, 0644);						\
+	MODULE_PARM_DESC(name, text)
+#endif
+
+PARAMETER(user_memory_mb, uint, unsigned int, 0,
+	  "MiB of rings and queues for each user (default 0: a quarter of memory)");
+PARAMETER(max_closing, uint, unsigned int, 0,
+	  "Closed connections with unsent data at which a user's new ones are refused (default 0: no limit)");
+PARAMETER(tcp_fallback, bool, bool, true,
+	  "Let endpoints adopt TCP sockets, which then skip some LSM hooks (default on)");
+PARAMETER(drain, bool, bool, false,
+	  "Make no new RDMA connections and adopt no sockets, as before an upgrade (default off)");
+
 /* Tasks, time and accounting */
 
 void *rdmafd_current_files(void) { return current->files; }

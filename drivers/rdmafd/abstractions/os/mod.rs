@@ -9,6 +9,7 @@ pub(crate) mod mapping;
 pub(crate) mod misc;
 pub(crate) mod module;
 pub(crate) mod pages;
+pub(crate) mod parameters;
 pub(crate) mod secret;
 pub(crate) mod sigio;
 pub(crate) mod socket;

@@ -8,7 +8,7 @@ use super::{
     dma::{Direction, DmaPages},
 };
 use crate::{
-    abstractions::os::{pages::Pages, task::random_bytes},
+    abstractions::os::{pages::Pages, secret::random_bytes},
     protocol::check,
 };
 use core::{num::NonZeroUsize, ptr};

@@ -5,6 +5,7 @@
 use super::super::listener::Listener;
 use crate::{
     abstractions::os::{
+        parameters,
         socket::{ipsec, lookup, Socket},
         task::Net,
     },
@@ -175,7 +176,8 @@ impl Member {
         if let Service::Ready(Some(device)) = self.service() {
             (status.device, status.port) = (device.name, device.port);
         }
-        match self.obstacle() {
+        let draining = parameters::drain().then_some(Failure::Draining);
+        match self.obstacle().or(draining) {
             Some(failure) => failure.describe(status),
             None if self.listener().is_some() => status.transports |= uapi::RDMAFD_TRANSPORT_RDMA,
             None => {}

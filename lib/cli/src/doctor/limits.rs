@@ -44,7 +44,7 @@ fn memory(info: &Info) -> Finding {
     let mebibytes = (used.max(limit) >> 20).saturating_mul(2).max(1024);
     verdict
         .saying(text)
-        .fix_parameter(&format!("user_memory_mb={mebibytes}"))
+        .fix_parameter("user_memory_mb", &mebibytes.to_string())
 }
 
 fn locked_memory(pinned: u64) -> Option<Finding> {

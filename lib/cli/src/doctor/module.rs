@@ -9,7 +9,7 @@ use rdmafd::sys::RDMAFD_ABI_VERSION;
 use rdmafd::{Device, Errno};
 
 use super::Verdict::{self, Problem, Warning};
-use super::{read, Finding};
+use super::{read, Finding, PARAMETERS};
 use crate::shim;
 
 const NODE: &str = "/dev/rdmafd";
@@ -59,9 +59,13 @@ fn open(findings: &mut Vec<Finding>) -> Result<Device, Finding> {
         Ok(info) if info.abi_version >= RDMAFD_ABI_VERSION => {
             let version = info.abi_version;
             findings.push(Verdict::Ok.saying(format!("{NODE} works, with ABI version {version}")));
-            if !info.transports.tcp {
+            if !info.transports.rdma {
+                let finding =
+                    Problem.saying("the module is draining, and makes no new connections");
+                findings.push(finding.fix_by_writing("0", &format!("{PARAMETERS}/drain")));
+            } else if !info.transports.tcp {
                 let text = "TCP fallback is switched off, which `rdmafd run` relies on";
-                findings.push(Warning.saying(text).fix_parameter("tcp_fallback=1"));
+                findings.push(Warning.saying(text).fix_parameter("tcp_fallback", "1"));
             }
             Ok(device)
         }

@@ -67,19 +67,27 @@ pub fn check(module: Option<&Device>) -> Vec<Finding> {
         let link = links.iter().find(|link| link.netdev.as_ref() == Some(name));
         let mut missing = Vec::new();
         for &ip in interface.addresses.iter().filter(|_| interface.running) {
-            let by_name = || link.map(|link| link.device.clone());
+            let by_name = || Ok(link.map(|link| link.device.clone()));
             match module.map_or_else(by_name, |module| device_of(module, ip)) {
-                Some(device)
+                Ok(Some(device))
                     if links
                         .iter()
                         .any(|link| link.broken && link.device == device) => {}
-                Some(device) => {
+                Ok(Some(device)) => {
                     let (name, device) = (quote(name), quote(&device));
                     findings
                         .push(Verdict::Ok.saying(format!("{ip} on {name} is served by {device}")));
                     usable = true;
                 }
-                None => missing.push(ip.to_string()),
+                Ok(None) => missing.push(ip.to_string()),
+                Err(Unfit) => {
+                    let device = link.map_or("its RDMA device".into(), |link| quote(&link.device));
+                    findings.push(Warning.saying(format!(
+                        "{ip} on {} cannot be used: {device} lacks fast registration \
+                         (MEM_MGT_EXTENSIONS in `rdma -d dev`), so `rdmafd run` uses TCP there",
+                        quote(name)
+                    )));
+                }
             }
         }
         if !missing.is_empty() {
@@ -174,8 +182,11 @@ fn no_address(interfaces: &Interfaces) -> Finding {
     }
 }
 
+/// The device that has an address cannot carry a connection.
+struct Unfit;
+
 /// Asks the module, which also knows about VLANs, bonds and IPoIB.
-fn device_of(module: &Device, ip: IpAddr) -> Option<String> {
+fn device_of(module: &Device, ip: IpAddr) -> Result<Option<String>, Unfit> {
     let address = SocketAddr::new(ip, 0);
     let bind = || -> Result<_, Errno> {
         let fd = module.create(Family::of(address), rdmafd::sys::RDMAFD_CLOEXEC)?;
@@ -183,7 +194,10 @@ fn device_of(module: &Device, ip: IpAddr) -> Option<String> {
         endpoint.bind(address)?;
         endpoint.status()
     };
-    bind().ok()?.device
+    match bind() {
+        Err(Errno(libc::EOPNOTSUPP)) => Err(Unfit),
+        result => Ok(result.ok().and_then(|status| status.device)),
+    }
 }
 
 fn interfaces() -> nix::Result<Interfaces> {

@@ -139,6 +139,8 @@ impl fmt::Display for Reason {
             Failure::Disabled => f.write_str("an option rules RDMA out"),
             Failure::ControlPage => f.write_str("a process corrupted its control page"),
             Failure::Guarded => write!(f, "the socket has {name}, which RDMA would bypass"),
+            Failure::Draining => f.write_str("the module is draining"),
+            Failure::UnfitDevice => f.write_str("the RDMA device lacks fast registration"),
             Failure::Other(kind) => write!(f, "failure {kind}, code {code}"),
         }
     }

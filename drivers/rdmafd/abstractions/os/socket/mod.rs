@@ -99,6 +99,11 @@ impl Socket {
         self.file.as_ptr()
     }
 
+    pub(crate) fn inode_number(&self) -> u64 {
+        // SAFETY: The file is alive, and keeps its inode, whose number never changes.
+        unsafe { c::rdmafd_inode_number((*self.as_file()).f_inode) }
+    }
+
     /// Sets or clears `O_NONBLOCK` on its file.
     pub(crate) fn set_nonblocking(&self, nonblocking: bool) {
         let (file, flag) = (self.as_file(), if nonblocking { O_NONBLOCK } else { 0 });

@@ -7,7 +7,6 @@ mod credentials;
 mod memory;
 mod net;
 
-pub(crate) use super::secret::random_bytes;
 pub(crate) use clock::*;
 pub(crate) use credentials::*;
 pub(crate) use memory::*;
