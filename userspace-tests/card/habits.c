@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* The driver works on a device with each of the habits of cards; see lab/strict/card.c. */
+#include <limits.h>
 #include <sched.h>
 #include <sys/sendfile.h>
 
@@ -142,20 +143,24 @@ TEST_F(card, device_with_only_larger_pages_is_refused)
 	ASSERT_ERRNO(EOPNOTSUPP, ep_connect(client, ep_local(listener)));
 }
 
-/* The allocator decides how many of a ring's pages are contiguous, so count the missed chances. */
 TEST_F(card, contiguous_pages_share_a_scatter_entry)
 {
-	struct pair pair;
-	long entries, needless;
+	long entries = LONG_MAX;
 
 	shell("set-habits bounce=0");
-	pair = pair_open(RDMA, 0);
-	grow(&pair, 512 * KIB);
-	entries = counter("write_entries");
-	needless = counter("needless_entries");
-	transfer(&pair.near, &pair.far, MIB);
-	ASSERT_GT(counter("write_entries"), entries);
-	ASSERT_EQ(needless, counter("needless_entries"));
+	/* The first rings may get the scattered pages that earlier tests have freed. */
+	for (int tries = 0; entries >= MIB / getpagesize() / 2; tries++) {
+		struct pair pair = pair_open(RDMA, 0);
+		long needless = counter("needless_entries");
+
+		ASSERT_LT(tries, 16);
+		grow(&pair, 512 * KIB);
+		entries = counter("write_entries");
+		transfer(&pair.near, &pair.far, MIB);
+		entries = counter("write_entries") - entries;
+		ASSERT_GT(entries, 0);
+		ASSERT_EQ(needless, counter("needless_entries"));
+	}
 }
 
 /* Makes the calls that must never wait for firmware, and says that it has. */

@@ -71,10 +71,12 @@ impl<T> Pages<T> {
     /// Allocates zeroed pages for `size` bytes, charged to the active memory cgroup.
     pub(crate) fn zeroed(size: usize, payment: T) -> Result<Self> {
         let count = size.div_ceil(PAGE_SIZE);
-        let mut pages = KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?;
+        let mut pages = KVVec::<Page>::with_capacity(count, GFP_KERNEL_ACCOUNT)?;
         for _ in 0..count {
             let page = Page::alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN)?;
-            pages.push(page, GFP_KERNEL_ACCOUNT)?;
+            // The allocator gives out neighbours in any order. Sorted, they share a scatter entry.
+            let index = pages.partition_point(|other| other.as_ptr() < page.as_ptr());
+            pages.insert_within_capacity(index, page)?;
         }
         Ok(Self {
             memory: Memory::Allocated(pages),
