@@ -4,11 +4,12 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use clap::ValueHint;
-use rdmafd_settings::{Settings, Variable};
+use rdmafd_settings::{misspelt, Rule, Settings, Variable};
 
 use crate::error::{say, Error, Exit};
 use crate::{program, shim};
@@ -73,10 +74,7 @@ pub struct Args {
 }
 
 fn checked(variable: Variable) -> impl Fn(&str) -> Result<String, String> + Clone {
-    move |text| match text {
-        "" => Err("expected a value".into()),
-        _ => variable.check(text),
-    }
+    move |text| variable.check(text)
 }
 
 impl Args {
@@ -95,9 +93,17 @@ impl Args {
             Variable::SendRing => self.send_ring.clone(),
             Variable::ReceiveRing => self.receive_ring.clone(),
             Variable::BusyPoll => self.busy_poll.clone(),
-            Variable::Sandboxed => None,
+            Variable::Sandboxed | Variable::Warned => None,
         }
     }
+}
+
+/// Warns of misspelt variables and rounded sizes, and returns whether there were any.
+fn warn(settings: &Settings) -> bool {
+    let misspellings = env::vars_os().filter_map(|(name, _)| misspelt(name.as_bytes()));
+    let warnings: Vec<_> = misspellings.chain(settings.roundings()).collect();
+    warnings.iter().for_each(say);
+    !warnings.is_empty()
 }
 
 /// Replaces this process with the program, so that its signals and exit status are its own.
@@ -120,6 +126,14 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
         if let Some(value) = args.value(variable) {
             command.env(variable.name(), value);
         }
+    }
+    if !settings.rules.is_empty() {
+        // A child in a chroot may have no /etc/services, so the rules go on with port numbers.
+        let rules: Vec<_> = settings.rules.iter().map(Rule::to_string).collect();
+        command.env(Variable::Rules.name(), rules.join(","));
+    }
+    if warn(&settings) {
+        command.env(Variable::Warned.name(), "1");
     }
     if let Some(obstacle) = program::obstacle(name) {
         let problem = format!("{shown} cannot use RDMA: {obstacle}");

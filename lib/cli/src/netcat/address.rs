@@ -39,18 +39,9 @@ impl<'a> Target<'a> {
     }
 
     pub fn port_number(&self) -> Result<u16> {
-        let port = self.port;
-        // The resolver would take 65536 for 0.
-        if !port.contains(|c: char| c.is_ascii_alphabetic()) {
-            let message = format!("{port:?} is not a port; give 0 to 65535, or a service name");
-            return port.parse().map_err(|_| Error::new(Exit::Usage, message));
-        }
-        let found = look_up(None, Some(port), libc::AF_INET).unwrap_or_default();
-        found.first().map(SocketAddr::port).ok_or_else(|| {
-            let message =
-                format!("{port:?} is not a TCP service in /etc/services; give a port number");
-            Error::new(Exit::Address, message)
-        })
+        let is_name = self.port.contains(|c: char| c.is_ascii_alphabetic());
+        let exit = if is_name { Exit::Address } else { Exit::Usage };
+        rdmafd_settings::port(self.port).map_err(|problem| Error::new(exit, problem))
     }
 }
 
@@ -61,24 +52,20 @@ pub fn resolve(host: &str, port: u16, family: libc::c_int) -> Result<Vec<SocketA
             format!("cannot resolve {host:?}: {why}; check the name, or give an IP address");
         Error::new(Exit::Address, message)
     };
-    match look_up(Some(host), Some(&port.to_string()), family) {
+    match look_up(host, port, family) {
         Ok(found) if found.is_empty() => Err(unknown(&"it has no address")),
         Ok(found) => Ok(found),
         Err(error) => Err(unknown(&error)),
     }
 }
 
-fn look_up(
-    host: Option<&str>,
-    service: Option<&str>,
-    family: libc::c_int,
-) -> io::Result<Vec<SocketAddr>> {
+fn look_up(host: &str, port: u16, family: libc::c_int) -> io::Result<Vec<SocketAddr>> {
     let hints = AddrInfoHints {
         socktype: libc::SOCK_STREAM,
         address: family,
         ..AddrInfoHints::default()
     };
-    let found = getaddrinfo(host, service, Some(hints))?;
+    let found = getaddrinfo(Some(host), Some(&port.to_string()), Some(hints))?;
     Ok(found.flatten().map(|info| info.sockaddr).collect())
 }
 
@@ -109,7 +96,7 @@ mod tests {
 
     #[test]
     fn ports_do_not_wrap() {
-        for port in ["65536", "-1", "", " 80", "192.0.2.1"] {
+        for port in ["65536", "-1", "", "8 0", "192.0.2.1"] {
             assert!(Target { host: None, port }.port_number().is_err(), "{port}");
         }
     }

@@ -19,6 +19,9 @@ use crate::error::{say, Error, Exit, Result};
 /// How long to wait for a shortage of descriptors, processes or memory to pass.
 const SHORTAGE_PAUSE: Duration = Duration::from_secs(1);
 
+/// The value of one `--allow`. Without the alias, clap would take the `Vec` for several values.
+type Subnets = Vec<Subnet>;
+
 #[derive(clap::Args)]
 #[command(override_usage = "rdmafd listen [OPTIONS] [HOST] <PORT> [--exec <PROGRAM>...]")]
 #[command(allow_missing_positional = true)]
@@ -32,8 +35,8 @@ pub struct Args {
     port: String,
 
     /// Take clients only from this subnet; may be repeated
-    #[arg(long, value_name = "SUBNET", value_parser = rdmafd_settings::subnet)]
-    allow: Vec<Subnet>,
+    #[arg(long, value_name = "SUBNET", value_parser = rdmafd_settings::subnets)]
+    allow: Vec<Subnets>,
 
     /// How many copies of the program may run at once; further clients wait
     #[arg(long, value_name = "COUNT", default_value_t = 256, requires = "exec")]
@@ -51,7 +54,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut options = common.options();
     options.only_v6(common.ipv6);
-    for &subnet in &args.allow {
+    for &subnet in args.allow.iter().flatten() {
         options.allow(subnet);
     }
     let (listener, local) = first_that_works(&addresses, "listen on", Exit::Address, |address| {

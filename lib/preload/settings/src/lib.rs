@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod rule;
+mod spelling;
 mod value;
 
 use std::ffi::OsString;
@@ -15,7 +16,8 @@ use std::time::Duration;
 
 use rdmafd::Subnet;
 pub use rule::{Rule, Transport};
-pub use value::{byte, duration, subnet, MAX_RING, MIN_RING};
+pub use spelling::misspelt;
+pub use value::{byte, duration, port, subnets, MAX_RING, MIN_RING};
 
 /// The most subnets that the kernel keeps for a listener.
 const MAX_ALLOWED: usize = 256;
@@ -37,11 +39,12 @@ pub enum Variable {
     ReceiveRing,
     BusyPoll,
     Sandboxed,
+    Warned,
 }
 
 impl Variable {
     /// Every variable.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::RequireRdma,
         Self::Verbose,
         Self::FallbackTimeout,
@@ -53,6 +56,7 @@ impl Variable {
         Self::ReceiveRing,
         Self::BusyPoll,
         Self::Sandboxed,
+        Self::Warned,
     ];
 
     /// Its name in the environment.
@@ -69,11 +73,13 @@ impl Variable {
             Self::ReceiveRing => "RDMAFD_RECEIVE_RING",
             Self::BusyPoll => "RDMAFD_BUSY_POLL",
             Self::Sandboxed => "RDMAFD_SANDBOXED",
+            Self::Warned => "RDMAFD_WARNED",
         }
     }
 
     /// Returns `text` if it is a good value for this variable, and otherwise what is wrong.
     pub fn check(self, text: &str) -> Result<String, String> {
+        let text = value::bare(text);
         Settings::default().set(self, text).map(|()| text.into())
     }
 }
@@ -103,6 +109,8 @@ pub struct Settings {
     pub busy_poll: Option<Duration>,
     /// A seccomp filter is in force that may forbid `ioctl`.
     pub sandboxed: bool,
+    /// The user has seen the warnings about these settings, so a child need not repeat them.
+    pub warned: bool,
 }
 
 impl Settings {
@@ -112,9 +120,11 @@ impl Settings {
     pub fn read(lookup: impl Fn(Variable) -> Option<OsString>) -> Result<Self, String> {
         let mut settings = Self::default();
         for variable in Variable::ALL {
-            if let Some(text) = lookup(variable).filter(|text| !text.is_empty()) {
-                let text = text.to_string_lossy();
-                settings.set(variable, &text).map_err(|problem| {
+            let text = lookup(variable).unwrap_or_default();
+            let text = text.to_string_lossy();
+            let text = value::bare(&text);
+            if !text.is_empty() {
+                settings.set(variable, text).map_err(|problem| {
                     format!("invalid value '{text}' in {}: {problem}", variable.name())
                 })?;
             }
@@ -133,9 +143,9 @@ impl Settings {
                 }
                 self.fallback_timeout = Some(timeout);
             }
-            Variable::Rules => self.rules = value::list(text, str::parse)?,
+            Variable::Rules => self.rules = rule::list(text)?,
             Variable::Allow => {
-                self.allow = value::list(text, value::subnet)?;
+                self.allow = value::subnets(text)?;
                 if self.allow.len() > MAX_ALLOWED {
                     return Err(format!("a listener takes at most {MAX_ALLOWED} subnets"));
                 }
@@ -146,8 +156,24 @@ impl Settings {
             Variable::ReceiveRing => self.receive_ring = Some(value::ring_size(text)?),
             Variable::BusyPoll => self.busy_poll = Some(value::duration(text, MAX_BUSY_POLL)?),
             Variable::Sandboxed => self.sandboxed = value::switch(text)?,
+            Variable::Warned => self.warned = value::switch(text)?,
         }
         Ok(())
+    }
+
+    /// A line for the user about each size that the kernel will round up.
+    pub fn roundings(&self) -> impl Iterator<Item = String> {
+        let rings = [("send", self.send_ring), ("receive", self.receive_ring)];
+        rings.into_iter().filter_map(|(ring, bytes)| {
+            let bytes = bytes.filter(|bytes| !bytes.is_power_of_two())?;
+            let rounded = match bytes.next_power_of_two() >> 10 {
+                kib @ ..1024 => format!("{kib} KiB"),
+                kib => format!("{} MiB", kib >> 10),
+            };
+            Some(format!(
+                "the {ring} ring's {bytes} bytes are rounded up to {rounded}, a power of two"
+            ))
+        })
     }
 
     /// The transport of a socket that no rule matches.

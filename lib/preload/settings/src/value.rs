@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The forms that values take. Each error says what was expected.
+//! The forms that values take. Each error says what is wrong, and what was expected.
 
 use std::time::Duration;
 
+use dns_lookup::{getaddrinfo, AddrInfoHints, SockType};
 use rdmafd::Subnet;
 
 /// The smallest ring, in bytes.
@@ -11,58 +12,144 @@ pub const MIN_RING: u32 = 16 << 10;
 /// The largest ring, in bytes.
 pub const MAX_RING: u32 = 2 << 20;
 
+/// Removes the spaces around a value, and the quotes that a file of variables may leave on it.
+pub(crate) fn bare(text: &str) -> &str {
+    let text = text.trim();
+    let unquote = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    unquote('"').or(unquote('\'')).map_or(text, str::trim)
+}
+
 pub(crate) fn switch(text: &str) -> Result<bool, String> {
-    match text {
-        "1" => Ok(true),
-        "0" => Ok(false),
-        _ => Err("expected 1 or 0".into()),
+    match text.to_lowercase().as_str() {
+        "1" | "true" | "t" | "yes" | "y" | "on" | "enable" | "enabled" => Ok(true),
+        "0" | "false" | "f" | "no" | "n" | "off" | "disable" | "disabled" => Ok(false),
+        _ => Err("expected 1 or 0, true or false, yes or no, or on or off".into()),
     }
 }
 
 /// Parses a byte, in decimal or after `0x`.
 pub fn byte(text: &str) -> Result<u8, String> {
+    let text = bare(text).to_lowercase();
     text.strip_prefix("0x")
         .map_or_else(|| text.parse(), |hex| u8::from_str_radix(hex, 16))
         .map_err(|_| "expected a number from 0 to 255, such as 106 or 0x6a".into())
 }
 
-/// Parses a whole number followed by one of `units`.
-fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
-    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
-    let (number, unit) = text.split_at(digits);
-    let (_, factor) = units.iter().find(|(name, _)| *name == unit)?;
-    number.parse::<u64>().ok()?.checked_mul(*factor)
-}
-
-/// Parses a time of up to `most`, such as `250ms`.
-pub fn duration(text: &str, most: Duration) -> Result<Duration, String> {
-    let units = [("us", 1), ("ms", 1_000), ("s", 1_000_000)];
-    let micros = scaled(text, &units).or((text == "0").then_some(0));
-    match micros.map(Duration::from_micros) {
-        Some(duration) if duration <= most => Ok(duration),
-        Some(_) => Err(format!("the most is {most:?}")),
-        None => Err("expected a whole number and a unit, such as 50us, 250ms or 2s".into()),
+/// Puts a number and its unit in the form that the parsers of times and sizes take.
+///
+/// Both would read `1 5` as 15, so that is refused here.
+fn quantity(text: &str) -> Result<String, String> {
+    let text = bare(text).to_lowercase();
+    let words: Vec<_> = text.split_whitespace().collect();
+    let digit = |c: char| c.is_ascii_digit();
+    let splits_number = |pair: &[&str]| pair[0].ends_with(digit) && pair[1].starts_with(digit);
+    if text.starts_with('-') {
+        Err("it cannot be negative".into())
+    } else if text.contains(',') || words.windows(2).any(splits_number) {
+        Err("write the number without commas or spaces, and a fraction with a point".into())
+    } else {
+        let zero = if text.starts_with('.') { "0" } else { "" };
+        Ok(format!("{zero}{}", words.join(" ").trim_start_matches('+')))
     }
 }
 
-pub(crate) fn ring_size(text: &str) -> Result<u32, String> {
-    let units = [("", 1), ("k", 1 << 10), ("K", 1 << 10), ("M", 1 << 20)];
-    scaled(text, &units)
-        .and_then(|bytes| u32::try_from(bytes).ok())
-        .filter(|bytes| (MIN_RING..=MAX_RING).contains(bytes))
-        .ok_or_else(|| "expected a size from 16K to 2M".into())
+/// Parses a time of up to `most`, such as `250ms` or `1.5 s`. It is rounded up to microseconds.
+pub fn duration(text: &str, most: Duration) -> Result<Duration, String> {
+    use humantime::DurationError::{NumberOverflow, UnknownUnit};
+    const EXAMPLES: &str = "such as 50us, 250ms, 1.5s or 2min";
+
+    let mut text = quantity(text)?;
+    // The first is the Greek letter, which looks like the micro sign that humantime takes.
+    for (spelling, unit) in [
+        ("\u{3bc}", "u"),
+        ("\u{b5}", "u"),
+        ("micro", "u"),
+        ("millisec", "msec"),
+        ("seconds", "s"),
+        ("second", "s"),
+        ("secs", "s"),
+    ] {
+        text = text.replace(spelling, unit);
+    }
+    let too_long = || format!("the most is {}", humantime::format_duration(most));
+    let time = match (text.parse::<f64>(), humantime::parse_duration(&text)) {
+        (Ok(0.0), _) => Duration::ZERO,
+        (Ok(number), _) if number.is_finite() => {
+            return Err(format!("it needs a unit, as in {text}ms or {text}s"));
+        }
+        (_, Ok(time)) if time <= most => time,
+        (_, Ok(_)) => return Err(too_long()),
+        (_, Err(NumberOverflow)) => {
+            return Err(format!("it has too many digits; {}", too_long()));
+        }
+        (_, Err(UnknownUnit { unit, .. })) if !unit.is_empty() => {
+            return Err(format!(
+                "'{unit}' is not a unit of time; expected a time {EXAMPLES}"
+            ));
+        }
+        _ => return Err(format!("expected a number and a unit, {EXAMPLES}")),
+    };
+    Ok(Duration::from_micros(time.as_nanos().div_ceil(1000) as u64))
 }
 
-/// Parses a subnet, or a single address.
-pub fn subnet(text: &str) -> Result<Subnet, String> {
-    text.parse()
+/// Parses the size of a ring. `K`, `KB` and `KiB` all mean 1024 bytes.
+pub(crate) fn ring_size(text: &str) -> Result<u32, String> {
+    let text = quantity(text)?;
+    let text = text.trim_end_matches("bytes");
+    let problem = match parse_size::Config::new().with_binary().parse_size(text) {
+        Ok(bytes) if bytes < MIN_RING.into() => "it is too small",
+        Ok(bytes) if bytes <= MAX_RING.into() => return Ok(bytes as u32),
+        Ok(_) | Err(parse_size::Error::PosOverflow) => "it is too large",
+        Err(_) => "it is not a number with a unit such as K, KiB, M or MiB",
+    };
+    Err(format!("{problem}; expected a size from 16K to 2M"))
+}
+
+/// Parses a TCP port: a number, or the name of a service.
+pub fn port(text: &str) -> Result<u16, String> {
+    let text = bare(text);
+    // The resolver would take 65536 for 0, so it gets only names.
+    if !text.contains(|c: char| c.is_ascii_alphabetic()) {
+        let problem = |_| format!("'{text}' is not a port; give 0 to 65535, or a service name");
+        return text.parse().map_err(problem);
+    }
+    let hints = AddrInfoHints {
+        socktype: SockType::Stream.into(),
+        address: dns_lookup::AddrFamily::Inet.into(),
+        ..AddrInfoHints::default()
+    };
+    let look_up = |name: &str| {
+        let mut found = getaddrinfo(None, Some(name), Some(hints)).ok()?.flatten();
+        Some(found.next()?.sockaddr.port())
+    };
+    look_up(text)
+        .or_else(|| look_up(&text.to_lowercase()))
+        .ok_or_else(|| {
+            format!("'{text}' is not a TCP service in /etc/services; give a port number")
+        })
+}
+
+/// Parses a subnet, or a single address. An IPv6 one may be in brackets.
+pub(crate) fn subnet(text: &str) -> Result<Subnet, String> {
+    let bracketed = text.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+    let plain = bracketed.filter(|(_, after)| after.is_empty() || after.starts_with('/'));
+    plain
+        .map_or(text.into(), |(inside, after)| [inside, after].concat())
+        .parse()
         .map_err(|error: std::io::Error| error.to_string())
 }
 
-/// Parses one or more items with commas between them.
-pub(crate) fn list<T>(
-    text: &str,
-    item: impl Fn(&str) -> Result<T, String>,
-) -> Result<Vec<T>, String> {
-    text.split(',').map(|part| item(part.trim())).collect()
+/// Parses one or more subnets, with commas, semicolons or spaces between them.
+pub fn subnets(text: &str) -> Result<Vec<Subnet>, String> {
+    let words = sections(text).flat_map(str::split_whitespace);
+    // An empty list would allow every peer, which no one means by writing a lone comma.
+    match words.map(subnet).collect::<Result<Vec<_>, _>>()? {
+        list if list.is_empty() => Err("expected a subnet, such as 192.0.2.0/24".into()),
+        list => Ok(list),
+    }
+}
+
+/// Splits a list at its commas and semicolons.
+pub(crate) fn sections(text: &str) -> impl Iterator<Item = &str> {
+    bare(text).split([',', ';'])
 }

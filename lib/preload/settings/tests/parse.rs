@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use rdmafd_settings::{Settings, Transport, Variable};
+use rdmafd_settings::{misspelt, Settings, Transport, Variable};
 
 fn read(values: &[(Variable, &str)]) -> Result<Settings, String> {
     Settings::read(|variable| Some(values.iter().find(|v| v.0 == variable)?.1.into()))
@@ -56,10 +56,43 @@ fn values_have_units() {
 fn a_bad_value_is_named() {
     let too_many = ["192.0.2.1"; 257].join(",");
     for (variable, text, hint) in [
-        (Variable::Verbose, "yes", "1 or 0"),
+        (Variable::Verbose, "maybe", "1 or 0"),
         (Variable::FallbackTimeout, "250", "unit"),
         (Variable::FallbackTimeout, "0ms", "tcp=*"),
-        (Variable::FallbackTimeout, "99999999999999999s", "unit"),
+        (
+            Variable::FallbackTimeout,
+            "99999999999999999s",
+            "the most is 1h",
+        ),
+        (
+            Variable::FallbackTimeout,
+            "99999999999999999999999s",
+            "digits",
+        ),
+        (Variable::FallbackTimeout, "0.5", "as in 0.5ms or 0.5s"),
+        (
+            Variable::FallbackTimeout,
+            "2 fortnights",
+            "'fortnights' is not a unit",
+        ),
+        (Variable::FallbackTimeout, "-1s", "negative"),
+        (Variable::FallbackTimeout, "1,500ms", "commas"),
+        (Variable::FallbackTimeout, "1 5s", "spaces"),
+        (Variable::FallbackTimeout, "soon", "a number and a unit"),
+        (Variable::SendRing, "64", "too small"),
+        (Variable::SendRing, "1G", "too large"),
+        (Variable::SendRing, "1,5M", "commas"),
+        (Variable::SendRing, "6 4K", "spaces"),
+        (
+            Variable::Rules,
+            "tcp=*:nonesuch",
+            "'nonesuch' is not a TCP service",
+        ),
+        (Variable::Rules, "tcp=*:22,80", "'80' is not a rule"),
+        (Variable::Rules, "tcp=*:22 80", "'80' is not a rule"),
+        (Variable::Rules, "tcp=*:22-", "range"),
+        (Variable::Rules, "tcp=*:", "port"),
+        (Variable::Rules, ",", "expected a rule"),
         (Variable::BusyPoll, "11ms", "the most is 10ms"),
         (Variable::SendRing, "3M", "16K to 2M"),
         (Variable::ReceiveRing, "1é", "16K to 2M"),
@@ -76,5 +109,127 @@ fn a_bad_value_is_named() {
         let error = read(&[(variable, text)]).unwrap_err();
         let parts = [variable.name(), text, hint];
         assert!(parts.iter().all(|part| error.contains(part)), "{error}");
+    }
+}
+
+fn one(variable: Variable, text: &str) -> Settings {
+    read(&[(variable, text)]).unwrap()
+}
+
+#[test]
+fn times_as_people_type_them() {
+    for (micros, spellings) in [
+        (
+            500_000,
+            "0.5s|.5s|500ms|500 MS|0.5 seconds|500 milliseconds",
+        ),
+        (1_500_000, "1.5sec|1s 500ms|1500 msecs|+1.5s|\"1.5s\""),
+        (60_000_000, "1min|1m|1 minute|60s"),
+        (250_000, "250 ms|250\u{a0}ms| 250ms\r|250millis"),
+        (50, "50us|50\u{b5}s|50\u{3bc}s|50 usec|50 microseconds"),
+        (1, "1us|1ns"),
+    ] {
+        for text in spellings.split('|') {
+            let time = one(Variable::FallbackTimeout, text).fallback_timeout;
+            assert_eq!(time, Some(Duration::from_micros(micros)), "{text}");
+        }
+    }
+}
+
+#[test]
+fn sizes_as_people_type_them() {
+    for (bytes, spellings) in [
+        (1 << 20, "1M|1m|1MiB|1MB|1mb|1.00 MiB|1Mi|1024K|1048576"),
+        (256 << 10, "256k|256 KiB|256kB|0.25M|.25M|262144 bytes"),
+        (16 << 10, "16K|16KB|16384B"),
+    ] {
+        for text in spellings.split('|') {
+            let settings = one(Variable::SendRing, text);
+            assert_eq!(settings.send_ring, Some(bytes), "{text}");
+            assert_eq!(settings.roundings().next(), None, "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_rounded_size_is_reported() {
+    let rings = [
+        (Variable::SendRing, "1.5M"),
+        (Variable::ReceiveRing, "100K"),
+    ];
+    let lines: Vec<_> = read(&rings).unwrap().roundings().collect();
+    let expected = [
+        "the send ring's 1572864 bytes are rounded up to 2 MiB, a power of two",
+        "the receive ring's 102400 bytes are rounded up to 128 KiB, a power of two",
+    ];
+    assert_eq!(lines, expected);
+}
+
+#[test]
+fn switches_as_people_type_them() {
+    for (on, spellings) in [(true, "1|true|Yes|ON|y|'1'"), (false, "0|False|no|off| ")] {
+        for text in spellings.split('|') {
+            assert_eq!(one(Variable::RequireRdma, text).require_rdma, on, "{text}");
+        }
+    }
+}
+
+#[test]
+fn rules_as_people_type_them() {
+    for (meaning, spellings) in [
+        ("tcp=*:22", "TCP=*:22|tcp=*:ssh|tcp=*:SSH|tcp=*:22,|tcp=:22"),
+        ("tcp=*:22", "tcp = *:22|tcp=* : 22|'tcp=*:22'"),
+        ("tcp=*:20", "tcp=*:ftp-data"),
+        ("tcp=*:20-21", "tcp=*:ftp-data-ftp|tcp=*:20 - 21"),
+        ("rdma=*", "Rdma=*:*|rdma=*:0-65535"),
+        ("auto=[2001:db8::/32]:80", "auto=[2001:db8::]/32:http"),
+        ("tcp=[::1/128]", "tcp=::1|tcp=[::1]"),
+        (
+            "tcp=[fe80::/128] rdma=192.0.2.0/24",
+            "tcp=fe80:: rdma=192.0.2.0/24|tcp=fe80:: ;\n rdma = 192.0.2.0/24,,",
+        ),
+    ] {
+        for text in spellings.split('|').chain([meaning]) {
+            let rules = one(Variable::Rules, text).rules;
+            let rules: Vec<_> = rules.iter().map(ToString::to_string).collect();
+            assert_eq!(rules.join(" "), meaning, "{text}");
+        }
+    }
+}
+
+#[test]
+fn lists_as_people_type_them() {
+    let expected = ["192.0.2.0/24", "::1/128"].map(|text| text.parse().unwrap());
+    for text in "192.0.2.0/24 ::1|192.0.2.0/24 , [::1],|192.0.2.0/24;\r\n::1".split('|') {
+        assert_eq!(one(Variable::Allow, text).allow, expected, "{text}");
+    }
+}
+
+#[test]
+fn a_misspelt_variable_gets_the_nearest_name() {
+    for (nearest, names) in [
+        (
+            "REQUIRE_RDMA",
+            "RDMAFD_REQUIRE_RMDA RDMAFD_REQUIRE RDMA_REQUIRE_RDMA",
+        ),
+        ("VERBOSE", "rdmafd_verbose RMDAFD_VERBOSE RDMAFD_VERBOS"),
+        ("RULES", "RDMAFD_RULE"),
+        ("ALLOW", "RDMAFD_ALLOWED RDMAFD_ALLOW_LIST"),
+        (
+            "FALLBACK_TIMEOUT",
+            "RDMAFD_TIMEOUT RDMAFD_FALLBACK_TIMEOUT_MS",
+        ),
+        ("RECEIVE_RING", "RDMAFD_RECV_RING RDMAFD_RECIEVE_RING"),
+        ("SHIM", "RDMAFD_SHIMM"),
+    ] {
+        for name in names.split(' ') {
+            let warning = misspelt(name.as_bytes()).expect(name);
+            let ending = format!("{name}; did you mean RDMAFD_{nearest}?");
+            assert!(warning.ends_with(&ending), "{warning}");
+        }
+    }
+    let others = "PATH R RDMAFD RDMAFD_ RDMAFD_KO RDMAFD_PEER_PORT RDMAV_FORK_SAFE RDMA_RULE";
+    for name in others.split(' ').chain(Variable::ALL.map(Variable::name)) {
+        assert_eq!(misspelt(name.as_bytes()), None);
     }
 }
