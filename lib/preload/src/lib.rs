@@ -15,12 +15,14 @@
 //! Functions named as in the C library have the safety contracts of their manual pages, and those
 //! named `shim_*` have that of the C entry point that calls them. `shim.h` declares the latter.
 
+mod ancillary;
 mod call;
 mod connection;
 mod descriptor;
 mod device;
 mod dispatch;
 mod environment;
+mod live_options;
 mod options;
 mod process;
 mod raw;

@@ -3,27 +3,29 @@
 //! Socket options.
 //!
 //! A TCP socket, the [`Store`], checks and keeps every option, so values and errors are TCP's own.
-//! Those that mean something over RDMA are then passed on to the endpoint.
+//! Those that mean something over RDMA are then passed on to the endpoint. Those that
+//! depend on the connection's state are in [`live_options`].
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::RawFd;
 use std::time::Duration;
 
 use libc::{socklen_t, IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
-use rdmafd::status::State;
-use rdmafd::{Endpoint, Errno, Opt};
+use rdmafd::{sys, Direction, Endpoint, Errno, Opt};
 use rdmafd_settings::{Settings, MAX_RING, MIN_RING};
 
 use crate::dispatch::dispatch;
 use crate::raw::{copy_in, syscall, Output};
 use crate::settings::settings;
 use crate::store::{Store, SECOND};
-use crate::{tcp_info, Result};
+use crate::{ancillary, live_options, Result};
 
-/// The kernel's defaults for `Opt::Keepalive`, for an unanswered probe and for `Opt::Linger`.
+/// The kernel's defaults for `Opt::Keepalive`, for an unanswered probe, for `Opt::Linger` and for
+/// `Opt::ConnectTimeout`.
 const KEEPALIVE: u64 = 30 * SECOND;
 const PROBE_TIMEOUT: u64 = 15 * SECOND;
-const LINGER: u64 = 60 * SECOND;
+const LINGER: u64 = 15 * 60 * SECOND;
+const CONNECT_TIMEOUT: u64 = 30 * SECOND;
 
 // From <asm-generic/socket.h>. With a 64-bit `long`, the new timeouts have the old ones' layout.
 const SO_ZEROCOPY: c_int = 60;
@@ -44,23 +46,49 @@ pub fn configure(endpoint: Endpoint<'_>, settings: &Settings) -> Result<()> {
     .try_for_each(|(option, value)| value.map_or(Ok(()), |v| endpoint.set_option(option, v)))
 }
 
-/// Copies every option that the shim sets ahead of connect or listen.
+/// Copies every option that the shim sets ahead of connect or listen, and that TCP keeps when it
+/// is disconnected.
 pub fn copy(from: Endpoint<'_>, to: Endpoint<'_>) -> Result<()> {
+    let copy = |option| to.set_option(option, from.option(option)?);
+    // Setting the receive ring tells the kernel that the program chose it, even at its default.
+    if settings().receive_ring.is_some()
+        || Store::adopted(to).has_fixed_buffer(Direction::Receive)?
+        || from.option(Opt::ReceiveRing)? != to.option(Opt::ReceiveRing)?
+    {
+        copy(Opt::ReceiveRing)?;
+    }
     [
         Opt::SendRing,
-        Opt::ReceiveRing,
         Opt::SendTimeout,
         Opt::ReceiveTimeout,
+        Opt::ConnectTimeout,
         Opt::Keepalive,
         Opt::PeerTimeout,
         Opt::Linger,
+        Opt::CloseWait,
+        Opt::DeferAccept,
         Opt::TrafficClass,
         Opt::ReceiveLowat,
         Opt::BusyPoll,
         Opt::FallbackTimeout,
     ]
     .into_iter()
-    .try_for_each(|option| to.set_option(option, from.option(option)?))
+    .try_for_each(copy)
+}
+
+/// Sets what the last close does. With a time of zero it resets, and with any other it waits.
+fn pass_on_linger(endpoint: Endpoint<'_>, linger: libc::linger) -> Result<()> {
+    // TCP takes a negative time as an endless one.
+    let seconds = (linger.l_onoff != 0).then_some(linger.l_linger as u64);
+    let wait = seconds.unwrap_or(0).saturating_mul(SECOND);
+    let flush = if seconds == Some(0) { 0 } else { LINGER };
+    endpoint.set_option(Opt::Linger, flush)?;
+    endpoint.set_option(Opt::CloseWait, wait)
+}
+
+/// How long TCP tries to connect with this many retries, each after twice the wait of the last.
+fn connect_timeout(retries: u64) -> u64 {
+    (((2 << retries.min(16)) - 1) * SECOND).min(CONNECT_TIMEOUT)
 }
 
 /// Sets when a silent peer is probed, and when it is given up.
@@ -108,17 +136,27 @@ unsafe fn pass_on(
     };
     // SAFETY: The socket refuses a value that is too short for these options.
     let time = || unsafe { copy_in(value.cast()) }.map(timeout);
-    // SAFETY: As above.
-    let linger = || unsafe { copy_in(value.cast::<libc::linger>()) };
     let settings = settings();
     let (option, value) = match (level, name) {
         (SOL_SOCKET, libc::SO_SNDTIMEO | SO_SNDTIMEO_NEW) => (Opt::SendTimeout, time()?),
         (SOL_SOCKET, libc::SO_RCVTIMEO | SO_RCVTIMEO_NEW) => (Opt::ReceiveTimeout, time()?),
         (SOL_SOCKET, libc::SO_RCVLOWAT) => (Opt::ReceiveLowat, store.number(level, name)?),
         (SOL_SOCKET, libc::SO_LINGER) => {
-            let resets = linger().map(|linger| linger.l_onoff != 0 && linger.l_linger == 0)?;
-            (Opt::Linger, if resets { 0 } else { LINGER })
+            // SAFETY: The socket refuses a value that is too short for this option.
+            return pass_on_linger(store.endpoint, unsafe { copy_in(value.cast()) }?);
         }
+        (SOL_SOCKET, libc::SO_PEEK_OFF) => {
+            let offset = u32::try_from(store.signed(level, name)?).unwrap_or(sys::RDMAFD_UNSET);
+            (Opt::PeekOffset, offset.into())
+        }
+        // TCP has rounded the time up to a retransmission.
+        (IPPROTO_TCP, libc::TCP_DEFER_ACCEPT) => {
+            (Opt::DeferAccept, store.number(level, name)? * SECOND)
+        }
+        (IPPROTO_TCP, libc::TCP_SYNCNT) => (
+            Opt::ConnectTimeout,
+            connect_timeout(store.number(level, name)?),
+        ),
         (SOL_SOCKET, libc::SO_SNDBUF | libc::SO_SNDBUFFORCE) if settings.send_ring.is_none() => {
             (Opt::SendRing, ring(libc::SO_SNDBUF)?)
         }
@@ -149,6 +187,8 @@ unsafe extern "C" fn setsockopt(
         if (level, name) == (SOL_SOCKET, SO_ZEROCOPY) {
             return Err(Errno(libc::EOPNOTSUPP));
         }
+        live_options::check_settable(endpoint, level, name)?;
+        ancillary::note_option(level, name);
         // SAFETY: By this function's contract.
         Store::with(endpoint, |store| unsafe {
             store.set(level, name, value, length)?;
@@ -171,26 +211,19 @@ unsafe extern "C" fn getsockopt(
     value: *mut c_void,
     length: *mut socklen_t,
 ) -> c_int {
-    // SAFETY: By this function's contract.
-    let output = || unsafe { Output::new(value, length) };
     let ours = |endpoint: Endpoint<'_>| {
-        match (level, name) {
-            (SOL_SOCKET, libc::SO_ERROR) => {
-                output()?.put_option(&(endpoint.option(Opt::Error)? as c_int).to_ne_bytes());
-            }
-            (SOL_SOCKET, libc::SO_ACCEPTCONN) => {
-                let listening = State::from_raw(endpoint.raw_status()?.state) == State::Listening;
-                output()?.put_option(&c_int::from(listening).to_ne_bytes());
-            }
-            (IPPROTO_TCP, libc::TCP_INFO) => {
-                Store::with(endpoint, |store| tcp_info::get(store, output()?))?
+        // SAFETY: By this function's contract.
+        let buffer = unsafe { (Output::new(value, length), copy_in(length)) };
+        Store::with(endpoint, |store| {
+            // The store finds the right error for a bad buffer.
+            if let (Ok(output), Ok(room)) = buffer {
+                if live_options::get(store, level, name, output, room as usize)? {
+                    return Ok(());
+                }
             }
             // SAFETY: By this function's contract.
-            _ => Store::with(endpoint, |store| unsafe {
-                store.get(level, name, value, length)
-            })?,
-        }
-        Ok(())
+            unsafe { store.get(level, name, value, length) }
+        })
     };
     // SAFETY: By this function's contract.
     dispatch(fd, ours, || unsafe {

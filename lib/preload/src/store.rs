@@ -9,7 +9,7 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::AsRawFd;
 
 use libc::{socklen_t, IPPROTO_TCP, SOL_SOCKET};
-use rdmafd::{Endpoint, Errno, Opt};
+use rdmafd::{Direction, Endpoint, Errno, Opt};
 
 use crate::raw::{self, syscall, Fd};
 use crate::Result;
@@ -17,6 +17,8 @@ use crate::Result;
 pub const SECOND: u64 = 1_000_000;
 /// The most seconds that `TCP_KEEPIDLE` takes.
 const MAX_KEEPIDLE: u64 = 32767;
+/// From <asm-generic/socket.h>. Bit 0 is for the send buffer, and bit 1 for the receive buffer.
+const SO_BUF_LOCK: c_int = 72;
 
 pub struct Store<'a> {
     pub endpoint: Endpoint<'a>,
@@ -24,10 +26,15 @@ pub struct Store<'a> {
 }
 
 impl<'a> Store<'a> {
+    /// The adopted socket. Calls on it give `ENOTSOCK` if the endpoint has none.
+    pub fn adopted(endpoint: Endpoint<'a>) -> Self {
+        let stand_in = None;
+        Self { endpoint, stand_in }
+    }
+
     /// Runs `action` on the adopted socket, or again on a stand-in if there proves to be none.
     pub fn with(endpoint: Endpoint<'a>, action: impl Fn(&Self) -> Result<()>) -> Result<()> {
-        let stand_in = None;
-        match action(&Self { endpoint, stand_in }) {
+        match action(&Self::adopted(endpoint)) {
             Err(Errno(libc::ENOTSOCK)) => action(&Self::stand_in(endpoint)?),
             result => result,
         }
@@ -45,6 +52,16 @@ impl<'a> Store<'a> {
             let (tv_sec, tv_usec) = ((time / SECOND) as _, (time % SECOND) as _);
             store.put(SOL_SOCKET, name, libc::timeval { tv_sec, tv_usec })?;
         }
+        let wait = endpoint.option(Opt::CloseWait)?.div_ceil(SECOND);
+        let linger = libc::linger {
+            l_onoff: (wait != 0 || endpoint.option(Opt::Linger)? == 0).into(),
+            l_linger: wait as c_int,
+        };
+        store.put(SOL_SOCKET, libc::SO_LINGER, linger)?;
+        // Unset is -1 in both.
+        let peek_offset = endpoint.option(Opt::PeekOffset)? as c_int;
+        store.put(SOL_SOCKET, libc::SO_PEEK_OFF, peek_offset)?;
+        let defer = endpoint.option(Opt::DeferAccept)?.div_ceil(SECOND);
         let idle = endpoint.option(Opt::Keepalive)?.div_ceil(SECOND);
         let timeout = endpoint.option(Opt::PeerTimeout)?.div_ceil(1000);
         let low_water = endpoint.option(Opt::ReceiveLowat)?;
@@ -53,6 +70,7 @@ impl<'a> Store<'a> {
             (IPPROTO_TCP, libc::TCP_KEEPIDLE, idle.clamp(1, MAX_KEEPIDLE)),
             (IPPROTO_TCP, libc::TCP_USER_TIMEOUT, timeout),
             (SOL_SOCKET, libc::SO_RCVLOWAT, low_water),
+            (IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, defer),
         ] {
             store.put(level, name, c_int::try_from(value).unwrap_or(c_int::MAX))?;
         }
@@ -103,10 +121,20 @@ impl<'a> Store<'a> {
     }
 
     /// An integer option.
-    pub fn number(&self, level: c_int, name: c_int) -> Result<u64> {
+    pub fn signed(&self, level: c_int, name: c_int) -> Result<c_int> {
         let (mut value, mut length): (c_int, _) = (0, size_of::<c_int>() as socklen_t);
         // SAFETY: `value` has `length` bytes.
         unsafe { self.get(level, name, (&raw mut value).cast(), &mut length) }?;
-        Ok(value.try_into().unwrap_or(0))
+        Ok(value)
+    }
+
+    /// An integer option that is never negative.
+    pub fn number(&self, level: c_int, name: c_int) -> Result<u64> {
+        Ok(self.signed(level, name)?.try_into().unwrap_or(0))
+    }
+
+    /// Whether the program has chosen the size of a buffer, which TCP then no longer tunes.
+    pub fn has_fixed_buffer(&self, direction: Direction) -> Result<bool> {
+        Ok(self.number(SOL_SOCKET, SO_BUF_LOCK)? & (1 << direction as u32) != 0)
     }
 }
