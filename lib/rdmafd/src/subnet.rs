@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Ranges of addresses.
+//! The module's [`Subnet`], with its forms in text and in the ABI.
 
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
@@ -8,26 +8,9 @@ use std::{fmt, io};
 
 use crate::sys::rdmafd_subnet;
 
-/// A range of addresses, written as `192.0.2.0/24`, `2001:db8::/32` or `192.0.2.7`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Subnet {
-    /// An address in the range.
-    pub address: IpAddr,
-    /// How many leading bits must match.
-    pub prefix: u8,
-}
+mod range;
 
-impl Subnet {
-    /// Whether `address` is in the range. An IPv4-mapped address counts as the IPv4 one.
-    pub fn contains(&self, address: IpAddr) -> bool {
-        let matching = match (self.address, address.to_canonical()) {
-            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            _ => return false,
-        };
-        matching >= self.prefix.into()
-    }
-}
+pub use range::Subnet;
 
 impl From<Subnet> for rdmafd_subnet {
     fn from(subnet: Subnet) -> Self {
@@ -49,8 +32,7 @@ impl FromStr for Subnet {
                 .map_or((text, None), |(a, p)| (a, Some(p)));
             let address: IpAddr = address.parse().ok()?;
             let bits = if address.is_ipv4() { 32 } else { 128 };
-            let prefix = prefix.map_or(Ok(bits), str::parse).ok()?;
-            (prefix <= bits).then_some(Self { address, prefix })
+            Self::new(address, prefix.map_or(Ok(bits), str::parse).ok()?)
         };
         parse().ok_or_else(|| {
             let examples = "192.0.2.0/24, 2001:db8::/32 or 192.0.2.7";
@@ -76,6 +58,10 @@ mod tests {
             ("192.0.2.0/25", "192.0.2.127", "192.0.2.128"),
             ("192.0.2.7", "::ffff:192.0.2.7", "192.0.2.6"),
             ("0.0.0.0/0", "203.0.113.1", "2001:db8::1"),
+            ("::/0", "2001:db8::1", "192.0.2.1"),
+            ("::/0", "::1", "::ffff:192.0.2.1"),
+            ("::ffff:192.0.2.0/120", "192.0.2.1", "192.0.3.1"),
+            ("::ffff:0.0.0.0/96", "::ffff:192.0.2.1", "::1"),
             ("2001:db8::/32", "2001:db8:ffff::1", "2001:db9::1"),
         ] {
             let subnet: Subnet = subnet.parse().unwrap();

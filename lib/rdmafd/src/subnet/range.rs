@@ -1,0 +1,1 @@
+../../../../drivers/rdmafd/protocol/subnet.rs
