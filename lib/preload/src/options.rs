@@ -20,11 +20,9 @@ use crate::settings::settings;
 use crate::store::{Store, SECOND};
 use crate::{ancillary, live_options, Result};
 
-/// The kernel's defaults for `Opt::Keepalive`, for an unanswered probe, for `Opt::Linger` and for
-/// `Opt::ConnectTimeout`.
+/// The kernel's defaults for `Opt::Keepalive`, for an unanswered probe and for `Opt::ConnectTimeout`.
 const KEEPALIVE: u64 = 30 * SECOND;
 const PROBE_TIMEOUT: u64 = 15 * SECOND;
-const LINGER: u64 = 15 * 60 * SECOND;
 const CONNECT_TIMEOUT: u64 = 30 * SECOND;
 
 // From <asm-generic/socket.h>. With a 64-bit `long`, the new timeouts have the old ones' layout.
@@ -74,16 +72,6 @@ pub fn copy(from: Endpoint<'_>, to: Endpoint<'_>) -> Result<()> {
     ]
     .into_iter()
     .try_for_each(copy)
-}
-
-/// Sets what the last close does. With a time of zero it resets, and with any other it waits.
-fn pass_on_linger(endpoint: Endpoint<'_>, linger: libc::linger) -> Result<()> {
-    // TCP takes a negative time as an endless one.
-    let seconds = (linger.l_onoff != 0).then_some(linger.l_linger as u64);
-    let wait = seconds.unwrap_or(0).saturating_mul(SECOND);
-    let flush = if seconds == Some(0) { 0 } else { LINGER };
-    endpoint.set_option(Opt::Linger, flush)?;
-    endpoint.set_option(Opt::CloseWait, wait)
 }
 
 /// How long TCP tries to connect with this many retries, each after twice the wait of the last.
@@ -143,7 +131,11 @@ unsafe fn pass_on(
         (SOL_SOCKET, libc::SO_RCVLOWAT) => (Opt::ReceiveLowat, store.number(level, name)?),
         (SOL_SOCKET, libc::SO_LINGER) => {
             // SAFETY: The socket refuses a value that is too short for this option.
-            return pass_on_linger(store.endpoint, unsafe { copy_in(value.cast()) }?);
+            let linger: libc::linger = unsafe { copy_in(value.cast()) }?;
+            // TCP takes a negative time as an endless one.
+            let time = Duration::from_secs((linger.l_linger as u32).into());
+            let time = (linger.l_onoff != 0).then_some(time);
+            return store.endpoint.set_linger(time);
         }
         (SOL_SOCKET, libc::SO_PEEK_OFF) => {
             let offset = u32::try_from(store.signed(level, name)?).unwrap_or(sys::RDMAFD_UNSET);

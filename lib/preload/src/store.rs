@@ -52,10 +52,10 @@ impl<'a> Store<'a> {
             let (tv_sec, tv_usec) = ((time / SECOND) as _, (time % SECOND) as _);
             store.put(SOL_SOCKET, name, libc::timeval { tv_sec, tv_usec })?;
         }
-        let wait = endpoint.option(Opt::CloseWait)?.div_ceil(SECOND);
+        let wait = endpoint.linger()?;
         let linger = libc::linger {
-            l_onoff: (wait != 0 || endpoint.option(Opt::Linger)? == 0).into(),
-            l_linger: wait as c_int,
+            l_onoff: wait.is_some().into(),
+            l_linger: wait.map_or(0, |time| time.as_secs_f64().ceil() as c_int),
         };
         store.put(SOL_SOCKET, libc::SO_LINGER, linger)?;
         // Unset is -1 in both.

@@ -17,6 +17,9 @@ mod types;
 
 pub use types::{Accepted, BufferHandle, Direction, Family, Opt, Wait};
 
+/// The kernel's default for [`Opt::Linger`].
+const DEFAULT_LINGER: Duration = Duration::from_secs(15 * 60);
+
 /// A borrowed descriptor of an endpoint. `uapi/rdmafd.h` gives the details of each call.
 ///
 /// Apart from [`Self::status`], the methods are async-signal-safe, bypass the C library's `ioctl`,
@@ -118,6 +121,32 @@ impl<'fd> Endpoint<'fd> {
     pub fn take_error(self) -> Result<Option<Errno>> {
         let errno = self.option(Opt::Error)?;
         Ok((errno != 0).then_some(Errno(errno as i32)))
+    }
+
+    /// As `SO_LINGER`. With a time of zero the last close resets the connection, and with any other
+    /// it waits that long for the peer to have everything. With `None` it returns at once.
+    pub fn set_linger(self, time: Option<Duration>) -> Result<()> {
+        if time == Some(Duration::ZERO) {
+            self.set_option(Opt::Linger, 0)?;
+        } else if self.option(Opt::Linger)? == 0 {
+            self.set_option(Opt::Linger, microseconds(DEFAULT_LINGER))?;
+        }
+        match self.set_option(Opt::CloseWait, time.map_or(0, microseconds)) {
+            // A module that is older than this option never waits.
+            Err(Errno(libc::ENOPROTOOPT)) if time.unwrap_or_default().is_zero() => Ok(()),
+            result => result,
+        }
+    }
+
+    /// What [`Self::set_linger`] has set.
+    pub fn linger(self) -> Result<Option<Duration>> {
+        if self.option(Opt::Linger)? == 0 {
+            return Ok(Some(Duration::ZERO));
+        }
+        Ok(match self.option(Opt::CloseWait) {
+            Ok(0) | Err(Errno(libc::ENOPROTOOPT)) => None,
+            wait => Some(Duration::from_micros(wait?)),
+        })
     }
 
     /// Sets or clears `O_NONBLOCK`.
