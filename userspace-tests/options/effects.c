@@ -53,3 +53,50 @@ ECHOED(mapping_packets_is_for_tcp_alone)
 	int result = getsockopt(fd, IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE, &request, &size);
 	CHECK(rdma ? result == -1 && errno == EOPNOTSUPP : result == 0);
 }
+
+ECHOED(tcp_info_has_the_round_trip_time)
+{
+	struct tcp_info info;
+	CHECK(!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof info }));
+	CHECK(info.tcpi_rtt > 0 && info.tcpi_rtt < WAIT_MS * 1000u && info.tcpi_rttvar > 0);
+}
+
+SERVER(a_peek_offset_is_inherited_and_reads_back)
+{
+	char bytes[2];
+	set_option(listener, SOL_SOCKET, SO_PEEK_OFF, 1);
+	int fd = (tell(), answer(listener));
+	await_bytes(fd, 4);
+	CHECK(recv(fd, bytes, 2, MSG_PEEK) == 2 && !memcmp(bytes, "bc", 2));
+	CHECK(option(fd, SOL_SOCKET, SO_PEEK_OFF) == 3);
+	get(fd, "ab");
+	CHECK(option(fd, SOL_SOCKET, SO_PEEK_OFF) == 1);
+	set_option(fd, SOL_SOCKET, SO_PEEK_OFF, -1);
+	CHECK(recv(fd, bytes, 2, MSG_PEEK) == 2 && !memcmp(bytes, "cd", 2));
+	CHECK(option(fd, SOL_SOCKET, SO_PEEK_OFF) == -1);
+	tell();
+}
+CLIENT(a_peek_offset_is_inherited_and_reads_back) { await(), put(dial(), "abcd"), await(); }
+
+static unsigned long long flush_limit(int fd)
+{
+	struct rdmafd_option request = { .name = RDMAFD_OPT_LINGER };
+	CHECK(!ioctl(fd, RDMAFD_IOC_GET_OPTION, &request));
+	return request.value;
+}
+
+SERVER(turning_linger_off_restores_the_flush)
+{
+	int fd = answer(listener);
+	await(), get(fd, "last"), get_eof(fd);
+}
+CLIENT(turning_linger_off_restores_the_flush)
+{
+	const struct linger off = {}, zero = { 1, 0 };
+	int fd = dial();
+	unsigned long long usual = rdma ? flush_limit(fd) : 0;
+	CHECK(!setsockopt(fd, SOL_SOCKET, SO_LINGER, &zero, sizeof zero));
+	CHECK(!setsockopt(fd, SOL_SOCKET, SO_LINGER, &off, sizeof off));
+	CHECK(!rdma || flush_limit(fd) == usual);
+	put(fd, "last"), close(fd), tell();
+}

@@ -3,6 +3,7 @@
 # on plain TCP, which is the oracle; over RDMA; and through the fallback.
 
 c-programs := sweep effects
+include ../selftests/support/runner.mk
 product := cli preload
 
 # Emulation is too slow for the default timeout.

@@ -3,16 +3,16 @@
 //! The control messages that TCP's recvmsg(2) gives on request: timestamps and `TCP_INQ`.
 
 use std::ffi::c_int;
-use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use libc::{cmsghdr, msghdr, IPPROTO_TCP, SOL_SOCKET};
 use rdmafd::{sys, Endpoint};
 
+use crate::raw::ProgramFd;
 use crate::store::Store;
 use crate::tcp_info::peer_has_finished;
-use crate::{live_options, table, Result};
+use crate::{live_options, process, Result};
 
 // From <asm-generic/socket.h> and <linux/tcp.h>.
 const SO_TIMESTAMP_NEW: c_int = 63;
@@ -93,9 +93,10 @@ fn each_message(
     mut put: impl FnMut((c_int, c_int), &[u8]),
 ) -> Result<()> {
     let store = Store::adopted(endpoint);
-    let mut wants_timestamp = got_bytes;
+    // Reading the clock can take a system call, which a sandbox may forbid.
+    let mut wants_timestamp = got_bytes && !process::is_sandboxed();
     for (&(level, name), ever_set) in OPTIONS.iter().zip(&EVER_SET) {
-        if !ever_set.load(Relaxed) || store.number(level, name)? == 0 {
+        if !ever_set.load(Relaxed) || !process::may_ioctl() || store.number(level, name)? == 0 {
             continue;
         }
         let Some(status) = live_options::established(endpoint)? else {
@@ -116,9 +117,9 @@ fn each_message(
 ///
 /// `room` must be the program's `msg_controllen`, which must since have been set to zero.
 #[export_name = "shim_add_control"]
-pub unsafe extern "C" fn add(fd: RawFd, message: &mut msghdr, room: usize, got_bytes: bool) {
+pub unsafe extern "C" fn add(fd: ProgramFd, message: &mut msghdr, room: usize, got_bytes: bool) {
     // The bytes have been taken, so the call succeeds whatever happens here.
-    let _ = each_message(table::endpoint(fd), got_bytes, |kind, data| {
+    let _ = each_message(fd.endpoint(), got_bytes, |kind, data| {
         // SAFETY: By this function's contract.
         unsafe { append(message, room, kind, data) }
     });

@@ -203,10 +203,13 @@ static long receive_message(int fd, struct msghdr *message, int flags, bool refu
 	result = RECEIVE(fd, message->msg_iov, message->msg_iovlen, flags,
 			 socket_call(refused) | SHIM_VECTOR);
 	if (result >= 0) {
+		size_t room = message->msg_controllen;
+
 		if (message->msg_name)
 			message->msg_namelen = 0;
 		message->msg_controllen = 0;
 		message->msg_flags = flags & MSG_CMSG_CLOEXEC;
+		shim_add_control(fd, message, room, result > 0);
 	}
 	return result;
 }

@@ -11,6 +11,7 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
 use rdmafd::status::State;
 use rdmafd::{sockaddr, sys, Direction, Endpoint, Errno, Opt};
 
+use crate::process::is_sandboxed;
 use crate::raw::Output;
 use crate::store::Store;
 use crate::tcp_info::{self, TcpState};
@@ -79,7 +80,9 @@ fn number(store: &Store<'_>, level: c_int, name: c_int) -> Result<Option<u64>> {
             Some(endpoint.option(Opt::PeekOffset)?).filter(|&at| at != sys::RDMAFD_UNSET.into())
         }
         // Completions are reaped by the thread that waits for them.
-        (SOL_SOCKET, libc::SO_INCOMING_CPU) if established(endpoint)?.is_some() => {
+        (SOL_SOCKET, libc::SO_INCOMING_CPU)
+            if !is_sandboxed() && established(endpoint)?.is_some() =>
+        {
             // SAFETY: This has no preconditions.
             u64::try_from(unsafe { libc::sched_getcpu() }).ok()
         }

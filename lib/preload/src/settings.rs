@@ -40,7 +40,8 @@ fn warn(settings: &Settings) {
     }
 }
 
-/// The settings, which are read at load time, or earlier if another library's constructor makes a socket.
+/// The settings, which are read at load time, or earlier if another library's constructor makes a
+/// socket.
 pub fn settings() -> &'static Settings {
     static SETTINGS: OnceLock<Settings> = OnceLock::new();
     SETTINGS.get_or_init(|| match Settings::read(|v| std::env::var_os(v.name())) {

@@ -113,6 +113,7 @@ long shim_transfer_resume(struct shim_call *call, long result);
 long shim_accept_resume(struct shim_call *call, long result);
 long shim_connect_resume(struct shim_call *call, long result);
 
+void shim_add_control(int fd, struct msghdr *message, size_t room, bool got_bytes);
 bool shim_claims(int fd, bool refused);
 bool shim_is_endpoint(int fd);
 bool shim_plausible(const void *start, size_t length);

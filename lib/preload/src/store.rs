@@ -12,7 +12,7 @@ use libc::{socklen_t, IPPROTO_TCP, SOL_SOCKET};
 use rdmafd::{Direction, Endpoint, Errno, Opt};
 
 use crate::raw::{self, syscall, Fd};
-use crate::Result;
+use crate::{process, Result};
 
 pub const SECOND: u64 = 1_000_000;
 /// The most seconds that `TCP_KEEPIDLE` takes.
@@ -42,6 +42,7 @@ impl<'a> Store<'a> {
 
     /// A new socket, with those options that the endpoint keeps for itself.
     fn stand_in(endpoint: Endpoint<'a>) -> Result<Self> {
+        process::check_unconfined()?;
         let stand_in = Some(raw::tcp_socket(endpoint.raw_status()?.family)?);
         let store = Self { endpoint, stand_in };
         for (option, name) in [

@@ -18,6 +18,8 @@ const SACKED: usize = 28;
 const LAST_DATA_SENT: usize = 44;
 const LAST_DATA_RECEIVED: usize = 52;
 const PATH_MTU: usize = 60;
+const ROUND_TRIP: usize = 68;
+const ROUND_TRIP_VARIATION: usize = 72;
 const ADVERTISED_MSS: usize = 84;
 const BYTES_ACKED: usize = 120;
 const BYTES_RECEIVED: usize = 128;
@@ -96,6 +98,8 @@ impl Info {
         self.put_u32(UNACKED, send.in_flight.into());
         self.put_u32(LAST_DATA_SENT, send.idle / 1000);
         self.put_u32(LAST_DATA_RECEIVED, receive.idle / 1000);
+        self.put_u32(ROUND_TRIP, send.rtt.into());
+        self.put_u32(ROUND_TRIP_VARIATION, send.rtt_variation.into());
         self.put_u32(NOT_SENT, send.cursor.saturating_sub(send.wire));
         self.put_u32(SEND_WINDOW, send.credit.into());
         self.put(BYTES_ACKED, send.acknowledged.to_ne_bytes());
