@@ -2,7 +2,7 @@
 
 product := none
 host-tests := unit
-unit.cargo := -p rdmafd --all-features --lib
+unit.cargo := -p rdmafd --lib
 
 lint::
 	./bindgen.sh | cmp -s - src/sys.rs || { echo 'src/sys.rs is stale; run make generate' >&2; false; }

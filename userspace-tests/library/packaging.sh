@@ -31,6 +31,13 @@ from_package() {
 	build_against "path = '$(echo "$work"/rdmafd-*)'"
 }
 
+# A feature may build in the workspace only because an example turns on more of a dependency.
+features_from_package() {
+	cd "$work"/rdmafd-*/ || return
+	[ -z "$(find . -type l)" ]
+	cargo check --quiet --locked --all-features --target-dir "$work/target"
+}
+
 from_git() {
 	mkdir "$work/git"
 	git -c safe.directory="$top" -C "$top" ls-files -z --cached --others --exclude-standard |
@@ -68,6 +75,7 @@ documents_the_header() {
 }
 
 check 'the crate builds from cargo package output' from_package
+check 'the packaged crate builds with every feature' features_from_package
 check 'the crate builds as a git dependency' from_git
 check 'librdmafd.h compiles alone as C99' compiles_alone cc -x c -std=c99
 check 'librdmafd.h compiles alone as 32-bit C99' compiles_alone cc -x c -std=c99 -m32

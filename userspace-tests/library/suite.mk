@@ -14,10 +14,12 @@ host-tests := packaging.sh
 packaging.sh.needs :=
 packaging.sh.deadline := 600
 
-guest-tests := api examples capi transfer.sh
+guest-tests := api like-tokio examples capi transfer.sh
 api.cargo := -p rdmafd-library-tests --test api
 api.product := none
 api.deadline := 300
+like-tokio.cargo := -p rdmafd-library-tests --test like_tokio
+like-tokio.product := none
 examples.cargo := -p rdmafd-library-tests --test examples
 examples.needs := c-echo-client c-echo-server prefork cargo-packages
 examples.deadline := 300

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Text for people: harmless names, quantities, tables, and the way out to the terminal.
+//! Formats names, quantities and tables for people, and prints them.
 
 use std::fmt::Write as _;
 use std::io::{self, Write as _};

@@ -21,7 +21,8 @@
 //!
 //! | Layer | Items |
 //! |---|---|
-//! | Like `std::net` | [`Listener`], [`Stream`], [`Options`], and the `tokio` feature |
+//! | Like `std::net` | [`Listener`], [`Stream`], [`Options`] |
+//! | Asynchronous | The features `tokio`, `mio`, `hyper`, `axum` and `tonic` |
 //! | The fast path, on any descriptor | [`FastPath`] |
 //! | One method for each ioctl | [`Device`], [`Endpoint`] |
 //! | Addresses in C's form | [`sockaddr`] |
@@ -43,13 +44,19 @@ mod named;
 mod traits;
 
 mod address;
+#[cfg(feature = "axum")]
+mod axum;
 mod buffer;
 mod device;
 mod endpoint;
 mod error;
 mod fast;
 mod halves;
+#[cfg(feature = "hyper")]
+pub mod hyper;
 mod listener;
+#[cfg(feature = "mio")]
+mod mio;
 mod options;
 pub mod sockaddr;
 pub mod status;
@@ -62,6 +69,9 @@ mod syscall;
 mod token;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+#[cfg(feature = "tonic")]
+pub mod tonic;
+mod tuning;
 
 pub use buffer::Buffer;
 pub use device::Device;

@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The passive end.
+//! The listener.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 use std::{io, iter};
 
+use crate::tuning::{Setting, Tuning};
 use crate::{sys, Endpoint, Errno, Options, Status, Stream, Token};
 
 /// Takes RDMA connections, as [`std::net::TcpListener`] takes TCP ones.
 #[derive(Debug)]
-pub struct Listener(OwnedFd);
+pub struct Listener {
+    fd: OwnedFd,
+    tuning: Tuning,
+}
 
 impl Listener {
     /// Listens on the first of `addresses` that works. [`Options`] has other settings.
@@ -32,7 +36,9 @@ impl Listener {
                         "a TCP client is no `Stream`; accept on this listener with `Endpoint`",
                     ));
                 }
-                Ok(accepted) => return Ok((accepted.fd.into(), accepted.peer)),
+                Ok(accepted) => {
+                    return Ok((Stream::new(accepted.fd, self.tuning.clone()), accepted.peer));
+                }
                 Err(Errno(libc::EINTR)) => {}
                 Err(errno) => return Err(errno.into()),
             }
@@ -51,12 +57,25 @@ impl Listener {
 
     /// Another descriptor for the same listener.
     pub fn try_clone(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
+        Ok(Self {
+            fd: self.fd.try_clone()?,
+            tuning: self.tuning.clone(),
+        })
     }
 
     /// Makes `accept` give [`io::ErrorKind::WouldBlock`] in place of waiting.
     pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
         Ok(self.endpoint().set_nonblocking(nonblocking)?)
+    }
+
+    /// The value of `IP_TTL`.
+    pub fn ttl(&self) -> io::Result<u32> {
+        Ok(self.tuning.get(self.endpoint(), Setting::Ttl)? as u32)
+    }
+
+    /// Sets `IP_TTL`. RDMA packets take theirs from the route, whatever this says.
+    pub fn set_ttl(&self, ttl: u32) -> io::Result<()> {
+        Ok(self.tuning.set(self.endpoint(), Setting::Ttl, ttl as _)?)
     }
 
     /// Gets and clears the pending error.
@@ -83,19 +102,20 @@ impl Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }
 
 impl From<OwnedFd> for Listener {
     fn from(fd: OwnedFd) -> Self {
-        Self(fd)
+        let tuning = Tuning::default();
+        Self { fd, tuning }
     }
 }
 
 impl From<Listener> for OwnedFd {
     fn from(listener: Listener) -> Self {
-        listener.0
+        listener.fd
     }
 }
 

@@ -70,7 +70,7 @@ impl Options {
         self.set(Opt::PeerTimeout, microseconds(time))
     }
 
-    /// How long the flush after the last close may stall: 60 s by default. Zero resets at close.
+    /// How long the flush after the last close may stall: 15 min by default. Zero resets.
     pub fn linger(&mut self, time: Duration) -> &mut Self {
         self.set(Opt::Linger, microseconds(time))
     }

@@ -4,6 +4,7 @@
 
 use std::ffi::c_int;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use libc::{MSG_NOSIGNAL, MSG_PEEK};
 
 use crate::endpoint::microseconds;
 use crate::status::Cause;
+use crate::tuning::{Setting, Tuning};
 use crate::{
     halves, Buffer, Direction, Endpoint, FastPath, Opt, Options, Peeked, ReadHalf, Reservation,
     Status, Token, WriteHalf,
@@ -26,6 +28,7 @@ pub struct Stream {
     // Dropped before the descriptor, whose number another thread may take as soon as it is closed.
     path: Claim,
     fd: OwnedFd,
+    tuning: Tuning,
 }
 
 /// Unmaps a descriptor's rings when the stream gives the descriptor up.
@@ -39,6 +42,12 @@ impl Drop for Claim {
 }
 
 impl Stream {
+    pub(crate) fn new(fd: OwnedFd, tuning: Tuning) -> Self {
+        let path = Claim(FastPath::of(fd.as_raw_fd()));
+        path.0.reset();
+        Self { path, fd, tuning }
+    }
+
     /// Connects to the first of `addresses` that answers. [`Options`] has other settings.
     pub fn connect(addresses: impl ToSocketAddrs) -> io::Result<Self> {
         Options::new().connect(addresses)
@@ -73,7 +82,7 @@ impl Stream {
         let fd = self.fd.try_clone()?;
         // A stream that is not connected has nothing to migrate.
         let _ = self.endpoint().migrate(Cause::Dup);
-        Ok(fd.into())
+        Ok(Self::new(fd, self.tuning.clone()))
     }
 
     /// Splits it into a reader and a writer, which share its descriptor and its fast path.
@@ -116,6 +125,48 @@ impl Stream {
         Ok((time != 0).then(|| Duration::from_micros(time)))
     }
 
+    /// The value of `TCP_NODELAY`.
+    pub fn nodelay(&self) -> io::Result<bool> {
+        Ok(self.tuning.get(self.endpoint(), Setting::NoDelay)? != 0)
+    }
+
+    /// Sets `TCP_NODELAY`. RDMA never holds a small write back, whatever this says.
+    pub fn set_nodelay(&self, nodelay: bool) -> io::Result<()> {
+        let value = nodelay.into();
+        Ok(self.tuning.set(self.endpoint(), Setting::NoDelay, value)?)
+    }
+
+    /// The value of `TCP_QUICKACK`.
+    pub fn quickack(&self) -> io::Result<bool> {
+        Ok(self.tuning.get(self.endpoint(), Setting::QuickAck)? != 0)
+    }
+
+    /// Sets `TCP_QUICKACK`. The device sends RDMA's acknowledgements, whatever this says.
+    pub fn set_quickack(&self, quickack: bool) -> io::Result<()> {
+        let value = quickack.into();
+        Ok(self.tuning.set(self.endpoint(), Setting::QuickAck, value)?)
+    }
+
+    /// The value of `IP_TTL`.
+    pub fn ttl(&self) -> io::Result<u32> {
+        Ok(self.tuning.get(self.endpoint(), Setting::Ttl)? as u32)
+    }
+
+    /// Sets `IP_TTL`. RDMA packets take theirs from the route, whatever this says.
+    pub fn set_ttl(&self, ttl: u32) -> io::Result<()> {
+        Ok(self.tuning.set(self.endpoint(), Setting::Ttl, ttl as _)?)
+    }
+
+    /// The value of `SO_LINGER`.
+    pub fn linger(&self) -> io::Result<Option<Duration>> {
+        Ok(self.endpoint().linger()?)
+    }
+
+    /// Sets what the last close does; see [`Endpoint::set_linger`].
+    pub fn set_linger(&self, time: Option<Duration>) -> io::Result<()> {
+        Ok(self.endpoint().set_linger(time)?)
+    }
+
     /// Gets and clears the pending error.
     pub fn take_error(&self) -> io::Result<Option<io::Error>> {
         Ok(self.endpoint().take_error()?.map(Into::into))
@@ -139,6 +190,16 @@ impl Stream {
     #[inline]
     pub fn receive(&self, buffer: &mut [u8], flags: c_int) -> io::Result<usize> {
         Ok(self.path.0.receive(self.endpoint(), buffer, flags)?)
+    }
+
+    /// As [`Self::receive`], into memory that need not be initialised.
+    ///
+    /// The bytes that it counts are then initialised, unless `flags` has `MSG_TRUNC`.
+    #[inline]
+    pub fn receive_uninit(&self, room: &mut [MaybeUninit<u8>], flags: c_int) -> io::Result<usize> {
+        let (path, start) = (self.path.0, room.as_mut_ptr().cast());
+        // SAFETY: the slice is writable.
+        Ok(unsafe { path.receive_raw(self.endpoint(), start, room.len(), flags) }?)
     }
 
     /// Lends room to write in: all of `length` up to 4,096 bytes, and otherwise some of it.
@@ -285,12 +346,7 @@ impl AsFd for Stream {
 
 impl From<OwnedFd> for Stream {
     fn from(fd: OwnedFd) -> Self {
-        let path = FastPath::of(fd.as_raw_fd());
-        path.reset();
-        Self {
-            path: Claim(path),
-            fd,
-        }
+        Self::new(fd, Tuning::default())
     }
 }
 

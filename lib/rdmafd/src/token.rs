@@ -31,7 +31,7 @@ impl Token {
         imported.map_err(Errno::explain_token)
     }
 
-    /// Makes the token worthless, which closes the endpoint if nothing else holds it.
+    /// Revokes the token, which closes the endpoint if nothing else holds it.
     pub fn revoke(&self) -> io::Result<()> {
         Device::open()?.revoke(self).map_err(Errno::explain_token)
     }

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use rdmafd::status::State;
+use rdmafd::status::{State, Waiting};
 use rdmafd::{Device, Status, Stream};
 
 mod common;
@@ -62,17 +62,26 @@ fn echo(mut stream: &Stream, offset: usize, length: usize) -> Outcome {
     Ok(())
 }
 
+/// Runs a client, and returns what it prints, or else its complaint.
+fn run(command: &[&str]) -> Result<String, String> {
+    let output = Command::new(command[0])
+        .args(&command[1..])
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    match output.status.success() {
+        true => Ok(text(output.stdout)),
+        false => Err(text(output.stderr)),
+    }
+}
+
 #[test]
 fn each_client_talks_to_each_server() -> Outcome {
-    for server in ["c-echo-server", "echo-server"] {
+    for server in ["c-echo-server", "echo-server", "mio-server"] {
         let _server = Server::start(&[server], 7471)?;
         for client in ["c-echo-client", "echo-client"] {
             for host in [peer_host(), testbed::setting("PEER_ADDR6")?] {
-                let output = Command::new(client).arg(host).output()?;
-                assert!(
-                    output.status.success() && output.stdout == b"hello over RDMA\n",
-                    "{output:?}"
-                );
+                assert_eq!(run(&[client, &host]).unwrap(), "hello over RDMA\n");
             }
         }
     }
@@ -80,16 +89,14 @@ fn each_client_talks_to_each_server() -> Outcome {
 }
 
 #[test]
-fn the_clients_explain_a_loopback_address() -> Outcome {
+fn the_clients_explain_a_loopback_address() {
     for client in ["c-echo-client", "echo-client"] {
-        let output = Command::new(client).arg("127.0.0.1").output()?;
-        assert!(!output.status.success());
+        let complaint = run(&[client, "127.0.0.1"]).unwrap_err();
         assert!(
-            String::from_utf8_lossy(&output.stderr).contains("cannot serve the loopback"),
-            "{output:?}"
+            complaint.contains("cannot serve the loopback"),
+            "{complaint}"
         );
     }
-    Ok(())
 }
 
 #[test]
@@ -135,6 +142,65 @@ fn http_is_served_on_the_fast_path() -> Outcome {
         counters.fast_bytes > 3 * counters.kernel_bytes,
         "{counters:?}"
     );
+    Ok(())
+}
+
+#[test]
+fn hyper_fetches_from_axum_in_both_families() -> Outcome {
+    let _server = Server::start(&["axum-server"], 8081)?;
+    let four = format!("http://{}:8081/", peer_host());
+    let six = format!("http://[{}]:8081/", testbed::setting("PEER_ADDR6")?);
+    let (local, local6) = (
+        testbed::setting("LOCAL_ADDR")?,
+        testbed::setting("LOCAL_ADDR6")?,
+    );
+    assert_eq!(
+        run(&["http-client", &four, &six, "http://peer:8081/"]).unwrap(),
+        format!("hello, {local}\nhello, {local6}\nhello, {local}\n")
+    );
+    Ok(())
+}
+
+#[test]
+fn hyper_sends_no_plain_text_to_an_https_url() {
+    let complaint = run(&["http-client", "https://peer:8081/"]).unwrap_err();
+    assert!(complaint.contains("the scheme is not http"), "{complaint}");
+}
+
+#[test]
+fn tonic_answers_a_call_and_knows_the_caller() -> Outcome {
+    let mut server = Server::start(&["grpc", "serve", "[::]:50051"], 50051)?;
+    assert_eq!(
+        run(&["grpc", "check", "http://peer:50051"]).unwrap(),
+        "SERVING\n"
+    );
+    let logged = BufReader::new(server.0.stdout.take().unwrap())
+        .lines()
+        .next();
+    let local = testbed::setting("LOCAL_ADDR")?;
+    assert_eq!(logged.unwrap()?, format!("a call from {local}"));
+    Ok(())
+}
+
+#[test]
+fn mio_serves_one_client_while_another_does_not_read() -> Outcome {
+    let _server = Server::start(&["mio-server", "[::]:7474"], 7474)?;
+    let slow = Stream::connect((peer_host(), 7474))?;
+    let (bytes, mut reply) = (pattern(0, 3 << 20), Vec::new());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            (&slow).write_all(&bytes).unwrap();
+            slow.shutdown(std::net::Shutdown::Write).unwrap();
+        });
+        let is_stalled = |status: &Status| status.send.waiting == Waiting::Credit;
+        eventually(|| endpoints(State::Connected, 7474).iter().any(is_stalled));
+        let quick = Stream::connect((peer_host(), 7474))?;
+        (0..20).try_for_each(|round| echo(&quick, round, 100))?;
+        let mut served = endpoints(State::Connected, 7474).into_iter();
+        assert!(served.all(|status| status.counters.fast_bytes > 0));
+        (&slow).read_to_end(&mut reply)
+    })?;
+    assert!(reply == bytes);
     Ok(())
 }
 

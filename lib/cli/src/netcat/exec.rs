@@ -22,7 +22,7 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    /// The program that `words` name, if any. A mistake shows now, not at a client's expense.
+    /// The program that `words` name, if any. A wrong name fails here, before any client comes.
     pub fn find(words: &'a [OsString]) -> Result<Option<Self>> {
         let Some((name, arguments)) = words.split_first() else {
             return Ok(None);

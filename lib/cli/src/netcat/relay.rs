@@ -103,7 +103,7 @@ impl Relay {
             self.progress.sent(length);
             sent += length as u64;
         }
-        // This fails only if the connection has, which the status shows afterwards.
+        // This fails only on a failed connection, which the status shows afterwards.
         let _ = self.stream.shutdown(Shutdown::Write);
         // The kernel would go on sending after our exit, but could not report a failure.
         Ok(self.stream.endpoint().wait_sent(sent, 0)?)

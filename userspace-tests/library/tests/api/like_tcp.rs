@@ -17,7 +17,7 @@ use super::*;
 fn addresses_match_over_both_families() -> Outcome {
     for host in [peer_host(), testbed::setting("PEER_ADDR6")?] {
         let listener = at_peer(|| Listener::bind((&*host, 0)))?;
-        let client = Stream::connect_timeout(&listener.local_addr()?, PATIENCE)?;
+        let client = Stream::connect_timeout(&listener.local_addr()?, TIMEOUT)?;
         let (server, from) = listener.accept()?;
         assert_eq!(client.peer_addr()?.ip().to_string(), host);
         assert_eq!(client.peer_addr()?, server.local_addr()?);

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The `tokio` feature.
-
-use std::io::ErrorKind;
+//! The `tokio` feature on the fast path. `like_tokio` compares its behaviour with tokio's own.
 
 use rdmafd::tokio::{Listener, Stream};
 use rdmafd::Options;
@@ -65,14 +63,4 @@ async fn round_trips_lose_no_wake_up_across_migrations() -> Outcome {
     assert!(send.fast_bytes > 1000 && send.migrations == 6, "{send:?}");
     drop(client);
     echo.await?
-}
-
-#[tokio::test]
-async fn connect_reports_a_refusal() -> Outcome {
-    let address = listen(&Options::new()).local_addr()?;
-    assert_eq!(
-        Stream::connect(address).await.unwrap_err().kind(),
-        ErrorKind::ConnectionRefused
-    );
-    Ok(())
 }

@@ -160,7 +160,7 @@ fn a_token_carries_unread_bytes_and_works_once() -> Outcome {
     let (client, server) = fast_pair();
     write_records(&server, 0, 100, 10)?;
     read_records(&client, 0, 50, 10)?;
-    let text = client.export(PATIENCE)?.to_string();
+    let text = client.export(TIMEOUT)?.to_string();
     drop(client);
     let token: Token = format!("{text}\n").parse()?;
     assert!(!format!("{token:?}").contains(&text));
@@ -174,7 +174,7 @@ fn a_token_carries_unread_bytes_and_works_once() -> Outcome {
 #[test]
 fn revoking_the_last_token_closes_the_stream() -> Outcome {
     let (client, mut server) = pair();
-    let token = client.export(PATIENCE)?;
+    let token = client.export(TIMEOUT)?;
     drop(client);
     token.revoke()?;
     assert_eq!(server.read(&mut [0])?, 0);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 pub type Outcome = std::io::Result<()>;
 
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The bytes of a test stream from `offset`. No shift by a ring's size maps it onto itself.
 pub fn pattern(offset: usize, length: usize) -> Vec<u8> {
@@ -29,7 +29,7 @@ pub fn at_peer<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 pub fn eventually(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "the condition never came true");
+        assert!(start.elapsed() < TIMEOUT, "the condition never came true");
         thread::sleep(Duration::from_millis(5));
     }
 }
