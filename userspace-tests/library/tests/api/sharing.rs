@@ -119,8 +119,10 @@ fn a_sleeping_reader_survives_its_holder_being_replaced() -> Outcome {
     thread::scope(|scope| {
         let reader = scope.spawn(|| read_records(&client, 0, 100, 10));
         for round in 0..20 {
-            // Closing any descriptor ends the holder, so the writes below map the rings afresh.
+            // Closing any descriptor ends the holder, so the rings are mapped afresh. That is
+            // refused for as long as the reader is awake and has its direction locked.
             drop(client.as_fd().try_clone_to_owned()?);
+            eventually(|| client.take_fast_path().is_ok());
             write_records(&client, round * 100, 100, 1)?;
             write_records(&server, round * 50, 5, 10)?;
         }
