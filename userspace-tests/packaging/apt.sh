@@ -18,6 +18,7 @@ mount -t overlay -o "lowerdir=/,upperdir=$out/upper,workdir=$out/work" overlay "
 mount --rbind /dev "$root/dev"
 mount --rbind /proc "$root/proc"
 cp /etc/resolv.conf "$root/etc"
+echo force-unsafe-io >"$root/etc/dpkg/dpkg.cfg.d/throwaway"
 cp "$debs"/*.deb "$root/tmp"
 
 machine() {
@@ -26,6 +27,7 @@ machine() {
 }
 as_user() { machine setpriv --reuid nobody --regid nogroup --clear-groups env HOME=/tmp/home "$@"; }
 apt_install() { machine apt-get install -qy --no-install-recommends "$@"; }
+install_kernel() { apt_install -t trixie-backports linux-{image,headers}-"$1"; }
 
 newest() { machine apt-cache pkgnames "linux-image-$1." | grep -Po '^linux-image-\K[^-]*-amd64$' | sort -V | tail -n 1; }
 
@@ -46,7 +48,8 @@ installed() {
 signer() { machine modinfo -k "$1" -F signer rdmafd; }
 
 installs_beside_a_kernel() {
-	apt_install tiny-initramfs linux-{image,headers}-"$old"
+	apt_install tiny-initramfs
+	install_kernel "$old"
 	machine sh -c 'apt-get install -qy --no-install-recommends ./rdmafd*.deb'
 	installed "$old" updates/dkms dkms
 	[ "$(signer "$old")" = "DKMS module signing key" ]
@@ -54,7 +57,7 @@ installs_beside_a_kernel() {
 
 upgrade_survives_a_missing_tool() {
 	machine dpkg --remove rust-src
-	apt_install linux-{image,headers}-"$new" 2>&1 | tee "$out/log"
+	install_kernel "$new" 2>&1 | tee "$out/log"
 	grep -q '^rdmafd: .*install the package rust-src' "$out/log"
 	[ ! -e "$root/usr/lib/modules/$new/updates" ]
 }
