@@ -8,7 +8,7 @@ set -euo pipefail
 
 kdir=$1
 # The series that the module is known to build for.
-oldest=7.2 newest=7.3
+oldest=6.18 newest=7.3
 
 say() { echo "rdmafd: $*." >&2; }
 refuse() { say "$@" && exit 1; }
