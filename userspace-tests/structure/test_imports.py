@@ -34,7 +34,8 @@ def paths(text):
 def imports(root):
     """Maps each module of the crate with this root file to the modules that it names."""
     files = {(): root}
-    for file in set(root.parent.rglob("*.rs")) - {root}:
+    # The backports are a crate of their own.
+    for file in set(root.parent.rglob("*.rs")) - {root, *root.parent.rglob("backports/**/*.rs")}:
         parts = file.relative_to(root.parent).with_suffix("").parts
         files[tuple(part for part in parts if part != "mod")] = file
 

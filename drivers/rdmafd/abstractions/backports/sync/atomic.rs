@@ -88,7 +88,12 @@ impl<T> Pointer<T> {
     }
 
     /// Replaces the pointer if it is `old`, and returns what it was.
-    pub fn cmpxchg(&self, old: *mut T, new: *mut T, order: impl Ordering) -> Result<*mut T, *mut T> {
+    pub fn cmpxchg(
+        &self,
+        old: *mut T,
+        new: *mut T,
+        order: impl Ordering,
+    ) -> Result<*mut T, *mut T> {
         self.0
             .cmpxchg(old.addr(), new.expose_provenance(), order)
             .map(ptr::with_exposed_provenance_mut)
