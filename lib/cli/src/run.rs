@@ -37,7 +37,7 @@ pub struct Args {
 
     /// Let listeners take RDMA clients only from this subnet; may be repeated
     ///
-    /// A firewall does not see RDMA. Other clients can still try TCP, which it does see.
+    /// Firewall rules for TCP do not match RDMA. Other clients can still try TCP, where they apply.
     #[arg(long, value_name = "SUBNET", value_parser = checked(Variable::Allow))]
     allow: Vec<String>,
 
