@@ -71,11 +71,12 @@ lint_mandoc() { sources '*/man/*.[1-8]' | xargs -r mandoc -Tlint -Wwarning; }
 lint_generated() { each_suite lint; }
 lint_clippy() { cargo clippy -q --release --locked --workspace --all-targets --all-features -- -D warnings; }
 lint_rustdoc() { RUSTDOCFLAGS='-D warnings' cargo doc -q --release --no-deps --all-features -p rdmafd; }
+# Debian's headers lack the kernel's settings for clippy, so they come from its source.
 lint_module() {
 	local kdir
 	kdir=$("$LAB/kernel.sh" "${KERNEL:-default}") &&
 		make -s module KDIR="$kdir" MO="$BUILD/clippy-${kdir##*/}" CLIPPY=1 \
-			KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror
+			CLIPPY_CONF_DIR="$kdir/source" KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror
 }
 
 lint() {
