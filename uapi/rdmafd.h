@@ -222,6 +222,25 @@ struct rdmafd_io {
 	__aligned_u64 waited;
 };
 
+/**
+ * struct rdmafd_message - sendmsg(2) or recvmsg(2) on the adopted socket
+ * @vector: points to the caller's own struct iovec
+ * @count: their number
+ * @control: points to control messages, in the kernel's layout even for a
+ *	32-bit caller
+ * @control_length: their size, at most 4096 for a send. A receive is given the
+ *	room, and returns how much it used
+ * @msg_flags: as in struct rdmafd_io, and MSG_OOB or MSG_ERRQUEUE. A receive
+ *	returns the message's flags
+ */
+struct rdmafd_message {
+	__aligned_u64 vector;
+	__aligned_u64 count;
+	__aligned_u64 control;
+	__u32 control_length;
+	__u32 msg_flags;
+};
+
 enum rdmafd_direction {
 	RDMAFD_SEND = 0,
 	RDMAFD_RECEIVE = 1,
@@ -741,6 +760,9 @@ enum rdmafd_ioctl {
 	RDMAFD_IOC_SOCKET	= _IO(RDMAFD_IOC_TYPE, 0x40),
 	RDMAFD_IOC_SETSOCKOPT	= _IOW(RDMAFD_IOC_TYPE, 0x41, struct rdmafd_sockopt),
 	RDMAFD_IOC_GETSOCKOPT	= _IOW(RDMAFD_IOC_TYPE, 0x42, struct rdmafd_sockopt),
+	/* These return the number of bytes, or ENOTSOCK unless TCP carries them. */
+	RDMAFD_IOC_SEND_MESSAGE	= _IOW(RDMAFD_IOC_TYPE, 0x43, struct rdmafd_message),
+	RDMAFD_IOC_RECEIVE_MESSAGE = _IOWR(RDMAFD_IOC_TYPE, 0x44, struct rdmafd_message),
 };
 
 #endif /* _UAPI_RDMAFD_H */

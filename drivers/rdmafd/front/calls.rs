@@ -4,6 +4,7 @@
 
 use super::{
     ioctl::{self, dispatch, user_pointer, Argument},
+    messages,
     tokens::TOKENS,
 };
 use crate::{
@@ -150,6 +151,12 @@ impl<'a> Call<'a> {
                 let request: uapi::rdmafd_sockopt = argument.read()?;
                 let (name, value) = (Name::new(request.level, request.name), request.value);
                 endpoint.get_socket_option(name, user_pointer(value)?, user_pointer(request.length)?)
+            },
+            RDMAFD_IOC_SEND_MESSAGE => {
+                return messages::transfer(endpoint, argument, Direction::Send, nonblocking);
+            },
+            RDMAFD_IOC_RECEIVE_MESSAGE => {
+                return messages::transfer(endpoint, argument, Direction::Receive, nonblocking);
             },
             _ => Err(ENOTTY),
         })

@@ -7,6 +7,7 @@ mod control;
 mod fdinfo;
 mod file;
 mod ioctl;
+mod messages;
 mod tokens;
 
 pub(crate) use control::Control;

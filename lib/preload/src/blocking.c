@@ -72,6 +72,7 @@ static inline long deliver(long result)
 	})
 #define SEND(...) RUN(shim_send, shim_transfer_resume, __VA_ARGS__)
 #define RECEIVE(...) RUN(shim_receive, shim_transfer_resume, __VA_ARGS__)
+#define MESSAGE(...) RUN(shim_message, shim_message_resume, __VA_ARGS__)
 #define ACCEPT(...) RUN(shim_accept, shim_accept_resume, __VA_ARGS__)
 #define CONNECT(...) RUN(shim_connect, shim_connect_resume, __VA_ARGS__)
 
@@ -200,6 +201,17 @@ static long receive_message(int fd, struct msghdr *message, int flags, bool refu
 
 	if (result < 0)
 		return result;
+	/* If TCP carries the connection, it has more to report than bytes. */
+	if (message->msg_controllen || flags & (MSG_OOB | MSG_ERRQUEUE)) {
+		result = MESSAGE(fd, message, flags, false);
+		if (result >= 0) {
+			if (message->msg_name)
+				message->msg_namelen = 0;
+			message->msg_flags |= flags & MSG_CMSG_CLOEXEC;
+		}
+		if (result != -ENOTSOCK)
+			return result;
+	}
 	result = RECEIVE(fd, message->msg_iov, message->msg_iovlen, flags,
 			 socket_call(refused) | SHIM_VECTOR);
 	if (result >= 0) {
@@ -220,6 +232,11 @@ static long send_message(int fd, const struct msghdr *message, int flags, bool r
 
 	if (result < 0)
 		return result;
+	if (message->msg_controllen && !(flags & MSG_FASTOPEN)) {
+		result = MESSAGE(fd, (struct msghdr *)message, flags, true);
+		if (result != -ENOTSOCK)
+			return result;
+	}
 	return send_to(fd, message->msg_iov, message->msg_iovlen, flags, message->msg_name,
 		       message->msg_namelen, socket_call(refused) | SHIM_VECTOR);
 }

@@ -23,6 +23,7 @@ mod device;
 mod dispatch;
 mod environment;
 mod live_options;
+mod message;
 mod options;
 mod process;
 mod raw;

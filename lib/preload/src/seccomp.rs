@@ -12,7 +12,7 @@ use rdmafd::sys;
 use crate::raw::{copy_in, plausible};
 
 /// The ioctls by which the shim serves an endpoint in a sandbox.
-const REQUESTS: [u32; 12] = [
+const REQUESTS: [u32; 14] = [
     sys::RDMAFD_IOC_ACCEPT,
     sys::RDMAFD_IOC_CONNECT,
     sys::RDMAFD_IOC_SHUTDOWN,
@@ -25,6 +25,8 @@ const REQUESTS: [u32; 12] = [
     sys::RDMAFD_IOC_STATUS,
     sys::RDMAFD_IOC_SETSOCKOPT,
     sys::RDMAFD_IOC_GETSOCKOPT,
+    sys::RDMAFD_IOC_SEND_MESSAGE,
+    sys::RDMAFD_IOC_RECEIVE_MESSAGE,
 ];
 
 /// `AUDIT_ARCH_*` from <linux/audit.h>. Elsewhere, a filter that asks counts as forbidding.

@@ -109,6 +109,8 @@ long shim_accept(struct shim_call *call, int fd, struct sockaddr *peer, socklen_
 		 bool refused);
 long shim_connect(struct shim_call *call, int fd, const struct sockaddr *peer, socklen_t length,
 		  bool refused);
+long shim_message(struct shim_call *call, int fd, struct msghdr *message, int flags, bool sends);
+long shim_message_resume(struct shim_call *call, long result);
 long shim_transfer_resume(struct shim_call *call, long result);
 long shim_accept_resume(struct shim_call *call, long result);
 long shim_connect_resume(struct shim_call *call, long result);

@@ -24,7 +24,7 @@ const VECTOR: c_int = 1 << 1;
 const REFUSED: c_int = 1 << 2;
 
 /// The flags that TCP acts on. It ignores the others.
-const fn meaningful(direction: Direction) -> c_int {
+pub const fn meaningful(direction: Direction) -> c_int {
     match direction {
         Send => MSG_DONTWAIT | MSG_OOB | libc::MSG_NOSIGNAL | libc::MSG_MORE | libc::MSG_EOR,
         Receive => MSG_DONTWAIT | MSG_OOB | MSG_PEEK | MSG_WAITALL | MSG_TRUNC | MSG_ERRQUEUE,

@@ -206,6 +206,12 @@ impl FastPath {
         endpoint.migrate(cause)
     }
 
+    /// Whether the latest call in `direction` had a lease. It makes no system call, and is a hint.
+    pub fn has_lease(&self, direction: Direction) -> bool {
+        self.try_lock(direction)
+            .is_some_and(|mut guard| guard.ring().is_some())
+    }
+
     /// Unmaps the rings and returns to the initial state, for a descriptor that is closed or new.
     ///
     /// No later call uses the old leases. If a direction is in use, the mappings stay until a later

@@ -117,6 +117,16 @@ pub struct rdmafd_io {
     pub flags: __u32,
     pub waited: __u64,
 }
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rdmafd_message {
+    pub vector: __u64,
+    pub count: __u64,
+    pub control: __u64,
+    pub control_length: __u32,
+    pub msg_flags: __u32,
+}
 pub const RDMAFD_SEND: rdmafd_direction = 0;
 pub const RDMAFD_RECEIVE: rdmafd_direction = 1;
 pub type rdmafd_direction = ::core::ffi::c_uint;
@@ -453,4 +463,6 @@ pub const RDMAFD_IOC_WAIT_SENT: rdmafd_ioctl = 1074845491;
 pub const RDMAFD_IOC_SOCKET: rdmafd_ioctl = 55104;
 pub const RDMAFD_IOC_SETSOCKOPT: rdmafd_ioctl = 1075369793;
 pub const RDMAFD_IOC_GETSOCKOPT: rdmafd_ioctl = 1075369794;
+pub const RDMAFD_IOC_SEND_MESSAGE: rdmafd_ioctl = 1075894083;
+pub const RDMAFD_IOC_RECEIVE_MESSAGE: rdmafd_ioctl = 3223377732;
 pub type rdmafd_ioctl = ::core::ffi::c_uint;

@@ -30,7 +30,7 @@ impl Socket {
     /// # Safety
     ///
     /// `iter` must be valid, and of the direction that `transfer` needs.
-    unsafe fn transfer(
+    pub(super) unsafe fn transfer(
         iter: *mut c::iov_iter,
         flags: u32,
         transfer: impl FnOnce(*mut c::msghdr) -> c_int,

@@ -2,6 +2,7 @@
 
 //! IP sockets, used from the kernel on behalf of the process that owns them.
 
+mod control;
 mod guard;
 pub(crate) mod hold;
 mod io;
