@@ -45,7 +45,6 @@ command.sh.needs := talk inert-static inert-32
 fallback.sh.needs := talk
 # It removes a device and the module.
 alone := fallback.sh
-on-request := tcp-fidelity rdma-fidelity fallback-fidelity
 quick := rdma-sockcheck fallback-readiness
 
 host-tests := settings

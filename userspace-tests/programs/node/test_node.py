@@ -2,6 +2,7 @@
 """Node's worker threads, whose libuv closes descriptors through syscall(2) and sets up io_uring."""
 
 from pathlib import Path
+from subprocess import DEVNULL
 
 from guest import LOCAL, listing, output
 from shimmed import CLIENT, ProgramCase
@@ -17,7 +18,9 @@ class Node(ProgramCase):
         """Runs the workers, and returns how many bytes they moved on the fast path."""
         # This cat is static and has no shim, so that only Node can take the fast path.
         echo = "EXEC:/usr/bin/busybox cat,nofork"
-        self.serve("socat", f"TCP4-LISTEN:{self.port},fork,backlog=16", echo)
+        address = f"TCP4-LISTEN:{self.port},fork,backlog=16"
+        # Each cat complains that its connection was reset, as the workers intend.
+        self.serve("socat", address, echo, stderr=DEVNULL)
         file = self.file("file", "the file's own bytes")
         before = listing()["totals"]["fast_bytes"]
         with self.over_rdma(payload=100 * WORKERS * ROUNDS, connections=WORKERS * ROUNDS):
