@@ -10,7 +10,10 @@ use super::{
     receiver::Want,
     wait::{wait, Blocking, Runtime},
 };
-use crate::protocol::{errno::EFAULT, Result};
+use crate::protocol::{
+    errno::{EAGAIN, EFAULT, EINTR, ERESTARTSYS},
+    Result,
+};
 
 /// A call to `recv`.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +66,14 @@ pub fn read<R: Runtime>(
         );
         let unread = match claim {
             Ok(Some(unread)) => unread,
+            // TCP ends an empty read with no error, even if a timeout or a signal ended its wait.
+            Err(error)
+                if call.length == 0
+                    && !blocking.nonblocking
+                    && [EAGAIN, EINTR, ERESTARTSYS].contains(&error) =>
+            {
+                return Ok(0)
+            }
             Err(error) if done == 0 => return Err(error),
             _ => return Ok(done),
         };
