@@ -3,7 +3,6 @@
 //! Decides whether a call is for an endpoint or for the kernel's sockets.
 
 use std::ffi::c_int;
-use std::os::fd::RawFd;
 
 use rdmafd::{Endpoint, Errno};
 
@@ -43,12 +42,10 @@ pub fn confirm<T>(fd: ProgramFd, result: Result<T>) -> Option<Result<T>> {
 
 /// Serves a socket call that does not block: by `ours` on an endpoint, and otherwise by `theirs`.
 pub fn dispatch(
-    fd: RawFd,
+    fd: ProgramFd,
     ours: impl Fn(Endpoint<'_>) -> Result<()>,
     theirs: impl FnOnce() -> Result<c_int>,
 ) -> c_int {
-    // SAFETY: The program has named this number in the call that is being served.
-    let fd = unsafe { ProgramFd::new(fd) };
     let attempt = |refused| {
         let claimed = process::may_ioctl() && claims(fd, refused);
         claimed.then(|| confirm(fd, ours(fd.endpoint()).map(|()| 0)))?

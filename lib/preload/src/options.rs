@@ -7,7 +7,6 @@
 //! depend on the connection's state are in [`live_options`].
 
 use std::ffi::{c_int, c_void};
-use std::os::fd::RawFd;
 use std::time::Duration;
 
 use libc::{socklen_t, IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET};
@@ -15,7 +14,7 @@ use rdmafd::{sys, Direction, Endpoint, Errno, Opt};
 use rdmafd_settings::{Settings, MAX_RING, MIN_RING};
 
 use crate::dispatch::dispatch;
-use crate::raw::{copy_in, syscall, Output};
+use crate::raw::{copy_in, syscall, Output, ProgramFd};
 use crate::settings::settings;
 use crate::store::{Store, SECOND};
 use crate::{ancillary, live_options, Result};
@@ -168,7 +167,7 @@ unsafe fn pass_on(
 
 #[no_mangle]
 unsafe extern "C" fn setsockopt(
-    fd: RawFd,
+    fd: ProgramFd,
     level: c_int,
     name: c_int,
     value: *const c_void,
@@ -191,13 +190,13 @@ unsafe extern "C" fn setsockopt(
     };
     // SAFETY: By this function's contract.
     dispatch(fd, ours, || unsafe {
-        syscall!(SYS_setsockopt, fd, level, name, value, length)
+        syscall!(SYS_setsockopt, fd.raw(), level, name, value, length)
     })
 }
 
 #[no_mangle]
 unsafe extern "C" fn getsockopt(
-    fd: RawFd,
+    fd: ProgramFd,
     level: c_int,
     name: c_int,
     value: *mut c_void,
@@ -219,6 +218,6 @@ unsafe extern "C" fn getsockopt(
     };
     // SAFETY: By this function's contract.
     dispatch(fd, ours, || unsafe {
-        syscall!(SYS_getsockopt, fd, level, name, value, length)
+        syscall!(SYS_getsockopt, fd.raw(), level, name, value, length)
     })
 }

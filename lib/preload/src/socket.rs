@@ -136,7 +136,7 @@ unsafe extern "C" fn bind(fd: ProgramFd, address: *const sockaddr, length: sockl
         None => endpoint.bind(name()?.ok_or(Errno(libc::EAFNOSUPPORT))?),
     };
     let theirs = || bind(fd.raw()).inspect(|_| note_binding(fd, || name().ok()?));
-    dispatch(fd.raw(), ours, theirs)
+    dispatch(fd, ours, theirs)
 }
 
 /// Serves bindresvport(3). `next` is the C library's, which needs a real socket.
@@ -155,7 +155,7 @@ unsafe extern "C" fn shim_bind_reserved(
     // SAFETY: A call that succeeded has left its address there, if it was given the room.
     let name = || unsafe { raw::address_in(address.cast(), size_of::<sockaddr_in>() as _) }.ok()?;
     let theirs = || bind(fd.raw()).inspect(|_| note_binding(fd, name));
-    dispatch(fd.raw(), ours, theirs)
+    dispatch(fd, ours, theirs)
 }
 
 /// The address of a real socket.
@@ -235,16 +235,16 @@ fn listen_on_endpoint(endpoint: Endpoint<'_>, backlog: c_int) -> Result<()> {
 
 #[no_mangle]
 extern "C" fn listen(fd: ProgramFd, backlog: c_int) -> c_int {
-    let (fd, role) = (fd.raw(), table::role(fd.raw()));
+    let (socket, role) = (fd.raw(), table::role(fd.raw()));
     let theirs = || {
         if process::is_sandboxed() {
             if role == Role::UnadoptedNoListen {
                 return Err(Errno(libc::ENODEV));
             }
         } else if role.is_unadopted() && report::is_wanted() {
-            name_of(fd).map_or(Ok(()), |name| report::unadopted(Action::Listen, name))?;
+            name_of(socket).map_or(Ok(()), |name| report::unadopted(Action::Listen, name))?;
         }
-        listen_on_socket(fd, backlog)
+        listen_on_socket(socket, backlog)
     };
     dispatch(fd, |endpoint| listen_on_endpoint(endpoint, backlog), theirs)
 }
@@ -288,7 +288,7 @@ pub unsafe fn disconnect(fd: ProgramFd) -> Result<()> {
 }
 
 #[no_mangle]
-extern "C" fn shutdown(fd: RawFd, how: c_int) -> c_int {
+extern "C" fn shutdown(fd: ProgramFd, how: c_int) -> c_int {
     let ours = |endpoint: Endpoint<'_>| match how {
         libc::SHUT_RD => endpoint.shutdown(Shutdown::Read),
         libc::SHUT_WR => endpoint.shutdown(Shutdown::Write),
@@ -296,7 +296,9 @@ extern "C" fn shutdown(fd: RawFd, how: c_int) -> c_int {
         _ => Err(Errno(libc::EINVAL)),
     };
     // SAFETY: This touches no memory.
-    dispatch(fd, ours, || unsafe { syscall!(SYS_shutdown, fd, how) })
+    dispatch(fd, ours, || unsafe {
+        syscall!(SYS_shutdown, fd.raw(), how)
+    })
 }
 
 /// Defines getsockname(2) or getpeername(2).
@@ -304,7 +306,7 @@ macro_rules! name_call {
     ($name:ident, $number:ident, $method:ident) => {
         #[no_mangle]
         unsafe extern "C" fn $name(
-            fd: RawFd,
+            fd: ProgramFd,
             name: *mut sockaddr,
             length: *mut socklen_t,
         ) -> c_int {
@@ -314,7 +316,8 @@ macro_rules! name_call {
                 unsafe { Output::new(name.cast(), length) }.map(|out| out.put_address(found))
             };
             // SAFETY: By this function's contract.
-            dispatch(fd, ours, || unsafe { syscall!($number, fd, name, length) })
+            let theirs = || unsafe { syscall!($number, fd.raw(), name, length) };
+            dispatch(fd, ours, theirs)
         }
     };
 }
