@@ -4,6 +4,13 @@
 
 pub use kernel::error::*;
 
+/// The kernel crate keeps its own constant constructor private.
+const fn named(errno: u32) -> Error {
+    assert!(errno > 0 && errno <= kernel::bindings::MAX_ERRNO);
+    // SAFETY: An `Error` is nothing but a negated errno in that range.
+    unsafe { core::mem::transmute(-(errno as i32)) }
+}
+
 macro_rules! add_codes {
     ($($name:ident)*) => {
         /// Every error number.
@@ -12,9 +19,7 @@ macro_rules! add_codes {
 
             $(
                 #[doc = stringify!($name)]
-                // SAFETY: An `Error` is nothing but a negated errno, and this is one.
-                pub const $name: super::Error =
-                    unsafe { core::mem::transmute(-(kernel::bindings::$name as i32)) };
+                pub const $name: super::Error = super::named(kernel::bindings::$name);
             )*
         }
 
