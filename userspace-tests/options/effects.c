@@ -100,3 +100,42 @@ CLIENT(turning_linger_off_restores_the_flush)
 	CHECK(!rdma || flush_limit(fd) == usual);
 	put(fd, "last"), close(fd), tell();
 }
+
+/* Receives one byte, and returns whether a control message of this kind and size came with it. */
+static int receive_control(int fd, int level, int type, void *data, size_t size)
+{
+	_Alignas(struct cmsghdr) char control[128];
+	struct msghdr message = { .msg_iov = &(struct iovec){ &(char){ 0 }, 1 }, .msg_iovlen = 1,
+				  .msg_control = control, .msg_controllen = sizeof control };
+	CHECK(recvmsg(fd, &message, 0) == 1);
+	struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+	if (!header)
+		return 0;
+	CHECK(header->cmsg_level == level && header->cmsg_type == type);
+	CHECK(header->cmsg_len == CMSG_LEN(size) && message.msg_controllen == CMSG_SPACE(size));
+	memcpy(data, CMSG_DATA(header), size);
+	return 1;
+}
+
+ECHOED(a_receive_tells_how_much_is_left)
+{
+	int left;
+	put(fd, "abcd"), await_bytes(fd, 4);
+	CHECK(!receive_control(fd, IPPROTO_TCP, TCP_CM_INQ, &left, sizeof left));
+	set_option(fd, IPPROTO_TCP, TCP_INQ, 1);
+	for (int expected = 2; expected >= 0; expected--)
+		CHECK(receive_control(fd, IPPROTO_TCP, TCP_CM_INQ, &left, sizeof left) && left == expected);
+}
+
+ECHOED(a_receive_has_a_timestamp)
+{
+	struct timespec before, stamp, after;
+	set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
+	clock_gettime(CLOCK_REALTIME, &before);
+	/* The kernel starts to stamp packets a little after it is asked to. */
+	do
+		put(fd, "x");
+	while (!receive_control(fd, SOL_SOCKET, SCM_TIMESTAMPNS, &stamp, sizeof stamp));
+	clock_gettime(CLOCK_REALTIME, &after);
+	CHECK(before.tv_sec <= stamp.tv_sec && stamp.tv_sec <= after.tv_sec);
+}
