@@ -49,6 +49,8 @@ static int ipsec(int fd)
 {
 	struct xfrm_userpolicy_info policy = { .sel.family = AF_INET, .dir = XFRM_POLICY_IN };
 
+	/* The option needs xfrm_user, which only netlink loads where it is a module. */
+	shell("ip xfrm policy count >/dev/null");
 	return set_bytes(fd, IPPROTO_IP, IP_XFRM_POLICY, &policy, sizeof(policy));
 }
 
