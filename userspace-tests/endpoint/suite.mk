@@ -9,7 +9,6 @@ operation.sh.needs :=
 alone := operation.sh
 product := none
 deadline := 300
-quick := ports
 
 # The tests are written as the selftests are, with their helpers.
 selftests := $(top)/userspace-tests/selftests
