@@ -78,7 +78,7 @@ struct rdmafd_accept {
 };
 
 /**
- * struct rdmafd_subnet - a range of peers
+ * struct rdmafd_subnet - a range of peers of one family, so ::/0 holds no IPv4 address
  * @address: its port and scope are zero
  * @prefix: leading bits that must match
  * @reserved: zero
