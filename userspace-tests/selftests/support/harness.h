@@ -9,11 +9,11 @@
 #define ASSERT_ERRNO(expected, call) ASSERT_EQ(expected, errno_of(call))
 #define EXPECT_ERRNO(expected, call) EXPECT_EQ(expected, errno_of(call))
 
-/* A run on TCP checks the test itself, which another kernel or provider does not change. */
+/* A run on TCP checks the test itself, which the debug kernel or a provider does not change. */
 static bool is_informative(const char *variant, const char *test __attribute__((unused)))
 {
 	return strncmp(variant, "tcp", 3) ||
-	       (!strcmp(setting("KERNEL"), "default") && !strcmp(setting("PROVIDER"), "rxe"));
+	       (strcmp(setting("KERNEL"), "debug") && !strcmp(setting("PROVIDER"), "rxe"));
 }
 
 int main(int argc, char **argv)
