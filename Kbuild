@@ -8,6 +8,9 @@ rdmafd-y := $(rdmafd-dir)/rdmafd_main.o $(rdmafd-dir)/abstractions/helpers.o
 # The helpers' only declarations are the bindings generated from them.
 CFLAGS_REMOVE_$(rdmafd-dir)/abstractions/helpers.o := -Wmissing-prototypes -Wmissing-declarations
 
+# The kernel's define_trace.h includes our events.h again, by its bare name.
+CFLAGS_$(rdmafd-dir)/abstractions/helpers.o := -I$(src)/$(rdmafd-dir)/abstractions/trace
+
 rdmafd-generated := $(rdmafd-dir)/bindings_generated.rs $(rdmafd-dir)/uapi_generated.rs
 targets += $(rdmafd-generated)
 clean-files += $(rdmafd-generated)

@@ -522,6 +522,10 @@ enum rdmafd_failure {
 	RDMAFD_FAILURE_CONTROL_PAGE = 12,
 	/* RDMA would bypass a guard of the socket; the code is an enum rdmafd_guard. */
 	RDMAFD_FAILURE_GUARDED = 13,
+	/* RDMAFD_IOC_KILL has reset it. */
+	RDMAFD_FAILURE_KILLED = 14,
+	/* The listener serves RDMA, but this client came over TCP. */
+	RDMAFD_FAILURE_TCP_CLIENT = 15,
 	/* The module's "drain" parameter is set, so it makes no new connections. */
 	RDMAFD_FAILURE_DRAINING = 16,
 	/* The device lacks fast registration (IB_DEVICE_MEM_MGT_EXTENSIONS). */
@@ -688,11 +692,16 @@ struct rdmafd_list {
 	__u32 reserved;
 };
 
+/* RDMAFD_IOC_EVENTS and RDMAFD_IOC_REASONS */
+#define RDMAFD_FEATURE_EVENTS	(1U << 8)
+/* RDMAFD_IOC_KILL */
+#define RDMAFD_FEATURE_KILL	(1U << 9)
+
 /**
  * struct rdmafd_info - the module; all out
  * @abi_version: RDMAFD_ABI_VERSION; it grows when calls are added
  * @transports: RDMAFD_TRANSPORT_TCP is missing if fallback is switched off
- * @features: none yet
+ * @features: RDMAFD_FEATURE_*
  * @memory_used: bytes charged to the caller's user
  * @memory_limit: the most that can be
  * @pinned: bytes of that user's registered buffers
@@ -708,6 +717,123 @@ struct rdmafd_info {
 	struct rdmafd_counters totals;
 };
 
+/* Why a listener refuses a request: the code of RDMAFD_FAILURE_REJECTED. */
+enum rdmafd_refusal {
+	RDMAFD_REFUSAL_MALFORMED = 1,
+	RDMAFD_REFUSAL_VERSION = 2,
+	RDMAFD_REFUSAL_BUSY = 3,
+	RDMAFD_REFUSAL_FORBIDDEN = 4,
+	RDMAFD_REFUSAL_RESOURCES = 5,
+};
+
+enum rdmafd_event_kind {
+	/* A handshake that this end started has succeeded. */
+	RDMAFD_EVENT_CONNECT = 1,
+	/* A program has accepted a connection over RDMA. */
+	RDMAFD_EVENT_ACCEPT = 2,
+	/* A connect has gone to TCP; or an accept, and the id is the listener's. */
+	RDMAFD_EVENT_FALLBACK = 3,
+	/* A handshake failed with nothing to fall back on, or a connection broke. */
+	RDMAFD_EVENT_FAILURE = 4,
+	/* A listener here has refused a request. The id is the listener's. */
+	RDMAFD_EVENT_REJECTION = 5,
+	/* The last descriptor of an RDMA connection has been closed. */
+	RDMAFD_EVENT_CLOSE = 6,
+};
+
+/**
+ * struct rdmafd_event - something that has happened to a connection; all out
+ * @time: microseconds of CLOCK_REALTIME
+ * @id: as in struct rdmafd_status
+ * @written: bytes that applications here had written by then
+ * @received: bytes that had arrived by then
+ * @kind: enum rdmafd_event_kind
+ * @uid: the user that the endpoint is charged to
+ * @pid: the process that connected, accepted or listened; 0 unless the caller
+ *	is in its pid namespace or in the first one
+ * @error: for RDMAFD_EVENT_FAILURE, the errno
+ * @failure: enum rdmafd_failure
+ * @failure_code: see enum rdmafd_failure
+ * @failure_detail: see enum rdmafd_failure
+ * @reserved: zero
+ * @local: this end's address; an IPv4 address is never mapped
+ * @peer: the peer's
+ * @process: that process's name, padded with NUL; it may have any other bytes
+ */
+struct rdmafd_event {
+	__aligned_u64 time;
+	__aligned_u64 id;
+	__aligned_u64 written;
+	__aligned_u64 received;
+	__u32 kind;
+	__u32 uid;
+	__s32 pid;
+	__u32 error;
+	__u32 failure;
+	__u32 failure_code;
+	__s32 failure_detail;
+	__u32 reserved;
+	struct rdmafd_address local;
+	struct rdmafd_address peer;
+	__u8 process[16];
+};
+
+/* Wait until there is at least one event to return. */
+#define RDMAFD_EVENTS_WAIT	(1U << 0)
+
+/**
+ * struct rdmafd_events - reads the recent events of the caller's network
+ *	namespace, oldest first: its effective user's, or with CAP_NET_ADMIN all
+ * @entries: points to room for @capacity of struct rdmafd_event
+ * @cursor: 0 at first; the kernel updates it for the next call
+ * @capacity: the call returns how many it wrote, and 0 at the end
+ * @entry_size: sizeof(struct rdmafd_event)
+ * @flags: RDMAFD_EVENTS_WAIT
+ * @reserved: zero
+ * @missed: out: 0, or if the call has passed over events that were pushed out
+ *	and may have been the caller's, the cursor of the last of them
+ */
+struct rdmafd_events {
+	__aligned_u64 entries;
+	__aligned_u64 cursor;
+	__u32 capacity;
+	__u32 entry_size;
+	__u32 flags;
+	__u32 reserved;
+	__aligned_u64 missed;
+};
+
+/**
+ * struct rdmafd_reasons - totals since the module was loaded; all out, and zero
+ *	outside the first user namespace
+ * @fallbacks: of RDMAFD_EVENT_FALLBACK, indexed by enum rdmafd_failure
+ * @failures: of RDMAFD_EVENT_FAILURE, indexed by enum rdmafd_failure
+ * @rejections: of refused requests, indexed by enum rdmafd_refusal
+ * @limit_hits: times that a user was refused something for being at a limit
+ */
+struct rdmafd_reasons {
+	__aligned_u64 fallbacks[32];
+	__aligned_u64 failures[32];
+	__aligned_u64 rejections[16];
+	__aligned_u64 limit_hits;
+};
+
+/**
+ * struct rdmafd_kill - resets a connection, whichever transport carries it
+ * @id: ENOENT unless the caller's network namespace has it; EPERM unless it is
+ *	charged to the caller's effective user or the caller has CAP_NET_ADMIN;
+ *	ENOTCONN unless it is connected or connecting
+ * @flags: zero
+ * @reserved: zero
+ *
+ * Its holders get ECONNABORTED, and the peer gets ECONNRESET.
+ */
+struct rdmafd_kill {
+	__aligned_u64 id;
+	__u32 flags;
+	__u32 reserved;
+};
+
 #define RDMAFD_IOC_TYPE		0xD7
 
 /* An enum, so that binding generators see the values. */
@@ -718,6 +844,9 @@ enum rdmafd_ioctl {
 	RDMAFD_IOC_IMPORT	= _IOW(RDMAFD_IOC_TYPE, 0x02, struct rdmafd_token),
 	RDMAFD_IOC_REVOKE	= _IOW(RDMAFD_IOC_TYPE, 0x03, struct rdmafd_token),
 	RDMAFD_IOC_LIST		= _IOWR(RDMAFD_IOC_TYPE, 0x04, struct rdmafd_list),
+	RDMAFD_IOC_EVENTS	= _IOWR(RDMAFD_IOC_TYPE, 0x08, struct rdmafd_events),
+	RDMAFD_IOC_REASONS	= _IOR(RDMAFD_IOC_TYPE, 0x09, struct rdmafd_reasons),
+	RDMAFD_IOC_KILL		= _IOW(RDMAFD_IOC_TYPE, 0x0a, struct rdmafd_kill),
 
 	/* On an endpoint, as the socket calls. ACCEPT returns a descriptor. */
 	RDMAFD_IOC_BIND		= _IOW(RDMAFD_IOC_TYPE, 0x10, struct rdmafd_address),

@@ -35,6 +35,8 @@ use abstractions::os::{
     work::{Kind, WorkQueue},
 };
 use common::{
+    events::{Events, EVENTS},
+    log::{Log, LOG},
     queues::{self, COMPLETIONS, HOUSEKEEPING, TEARDOWN},
     quota::{Accounts, ACCOUNTS},
     registry::{Registry, REGISTRY},
@@ -58,6 +60,8 @@ struct Rdmafd {
     _peers: Installed<Peers>,
     _registry: Installed<Registry>,
     _accounts: Installed<Accounts>,
+    _events: Installed<Events>,
+    _log: Installed<Log>,
     _queues: [Installed<WorkQueue>; 3],
 }
 
@@ -73,6 +77,8 @@ impl kernel::Module for Rdmafd {
                     HOUSEKEEPING.install(WorkQueue::new(c"rdmafd", Kind::Unbound))?,
                     TEARDOWN.install(WorkQueue::new(c"rdmafd_teardown", Kind::Limited(16)))?,
                 ],
+                _log: LOG.install(Log::new())?,
+                _events: EVENTS.install(Events::new())?,
                 _accounts: ACCOUNTS.install(Accounts::new())?,
                 _registry: REGISTRY.install(Registry::new())?,
                 _peers: PEERS.install(Peers::new()?)?,

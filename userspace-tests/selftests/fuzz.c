@@ -31,7 +31,7 @@ enum { LISTENER, NEAR, FAR, FRESH, COUNT };
 struct subjects {
 	int fds[COUNT];
 	struct rdmafd_address address;
-	uint64_t holder;
+	uint64_t holder, bystander;
 	uint32_t handle;
 	struct rdmafd_export export;
 	/* All that a pointer argument can reach: it ends at a page with no access. */
@@ -42,6 +42,8 @@ union argument {
 	struct rdmafd_create create;
 	struct rdmafd_token token;
 	struct rdmafd_list list;
+	struct rdmafd_events events;
+	struct rdmafd_kill kill;
 	struct rdmafd_address address;
 	struct rdmafd_allow allow;
 	struct rdmafd_option option;
@@ -95,6 +97,13 @@ static void plausible(const struct subjects *s, unsigned int command, int fd, un
 		break;
 	case RDMAFD_IOC_LIST:
 		a->list = (struct rdmafd_list){ arena, 0, 4, sizeof(struct rdmafd_status), 0, 0 };
+		break;
+	case RDMAFD_IOC_EVENTS:
+		a->events = (struct rdmafd_events){ arena, 0, 4, sizeof(struct rdmafd_event), 0, 0, 0 };
+		break;
+	case RDMAFD_IOC_KILL:
+		/* Most are refused, so that connections last. */
+		a->kill.id = random_below(100) ? s->bystander : ep_status(s->fds[NEAR]).id;
 		break;
 	case RDMAFD_IOC_BIND:
 		/* The listener's own port is taken. */
@@ -174,6 +183,8 @@ static void mutate(const struct subjects *s, unsigned int command, union argumen
 			a->words[word & ~1] = a->words[word | 1] = UINT32_MAX;
 		}
 	}
+	if (command == RDMAFD_IOC_EVENTS)
+		a->events.flags &= ~RDMAFD_EVENTS_WAIT;
 	/* Whatever else changed, a connection goes to this test's own listener or nowhere. */
 	if (command == RDMAFD_IOC_CONNECT) {
 		struct rdmafd_address own = a->address.family == AF_INET6 ? mapped(s->address) :
@@ -190,7 +201,7 @@ static bool is_documented(int error)
 		E2BIG, EACCES, EADDRINUSE, EADDRNOTAVAIL, EAFNOSUPPORT, EAGAIN, EALREADY, EBADF,
 		EBUSY, ECONNABORTED, ECONNREFUSED, ECONNRESET, EFAULT, EINPROGRESS, EINTR, EINVAL,
 		EISCONN, ENOBUFS, ENODEV, ENOENT, ENOKEY, ENOMEM, ENOPROTOOPT, ENOSPC, ENOTCONN,
-		ENOTSOCK, ENOTTY, EOPNOTSUPP, EPIPE, ERANGE, ESTALE, ETIMEDOUT,
+		ENOTSOCK, ENOTTY, EOPNOTSUPP, EPERM, EPIPE, ERANGE, ESTALE, ETIMEDOUT,
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(errors); i++)
@@ -234,6 +245,7 @@ TEST_F(fuzz, ioctl_arguments)
 	struct subjects subjects = { .arena = shared_memory(ARENA + 4096) };
 	unsigned int successes[ARRAY_SIZE(ioctls)] = {};
 
+	subjects.bystander = ep_status(self->bystander.near.fd).id;
 	TRY(mprotect(subjects.arena + ARENA, 4096, PROT_NONE));
 	for (unsigned int round = rounds(60); round; round--) {
 		subjects_open(&subjects);
@@ -247,7 +259,8 @@ TEST_F(fuzz, ioctl_arguments)
 	/* The mutations reach past the checks. The calls after WAIT_SENT need an adopted socket. */
 	for (size_t i = 0; ioctls[i].command != RDMAFD_IOC_SOCKET; i++) {
 		bool rare = ioctls[i].command == RDMAFD_IOC_ACCEPT ||
-			    ioctls[i].command == RDMAFD_IOC_CONNECT;
+			    ioctls[i].command == RDMAFD_IOC_CONNECT ||
+			    ioctls[i].command == RDMAFD_IOC_KILL;
 
 		EXPECT_TRUE(successes[i] || rare)
 			TH_LOG("%s never succeeded", ioctls[i].name);

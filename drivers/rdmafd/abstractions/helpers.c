@@ -6,3 +6,4 @@
 
 #include "os/helpers.c"
 #include "rdma/helpers.c"
+#include "trace/helpers.c"

@@ -5,6 +5,7 @@
 
 pub(crate) mod os;
 pub(crate) mod rdma;
+pub(crate) mod trace;
 
 #[allow(
     clippy::all,

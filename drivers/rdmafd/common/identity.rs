@@ -8,7 +8,7 @@ use crate::{
         inode,
         sigio::{Band, Sigio},
         socket::{hold::PortHold, Socket},
-        task::{MemoryCgroup, Net, User},
+        task::{MemoryCgroup, Net, ProcessLabel, User},
         wait::{events, WaitQueue},
     },
     common::{
@@ -91,6 +91,9 @@ pub(crate) struct Identity {
     /// A client's name in TCP's port space. It is here so that it lasts as long as the stream.
     #[pin]
     port: SpinLock<Option<PortHold>>,
+    /// The process that events name.
+    #[pin]
+    process: SpinLock<ProcessLabel>,
     _memory: Charge,
 }
 
@@ -117,6 +120,7 @@ impl Identity {
             sigio: Sigio::new(),
             next_change <- new_spinlock!(Some(Band::Readable)),
             port <- new_spinlock!(None),
+            process <- new_spinlock!(ProcessLabel::default()),
             _memory: memory,
         });
         Arc::pin_init(identity, GFP_KERNEL_ACCOUNT)
@@ -124,12 +128,11 @@ impl Identity {
 
     /// The identity of a connection that this listener takes.
     pub(crate) fn child(&self) -> Result<Arc<Self>> {
-        Self::numbered(
-            inode::next_number(),
-            self.owner.clone(),
-            self.family,
-            self.adopted,
-        )
+        let (id, owner) = (inode::next_number(), self.owner.clone());
+        let child = Self::numbered(id, owner, self.family, self.adopted)?;
+        let process = self.process();
+        *child.process.lock() = process;
+        Ok(child)
     }
 
     /// The inode number.
@@ -150,6 +153,16 @@ impl Identity {
     /// Who created it.
     pub(crate) fn owner(&self) -> &Arc<Owner> {
         &self.owner
+    }
+
+    /// The process that last connected, listened or accepted with it, or else its listener's.
+    pub(crate) fn process(&self) -> ProcessLabel {
+        *self.process.lock()
+    }
+
+    /// Makes the caller's process the one that events name.
+    pub(crate) fn note_caller(&self) {
+        *self.process.lock() = ProcessLabel::current();
     }
 
     /// Those who wait in `poll`, `select` or `epoll`.

@@ -2,7 +2,9 @@
 
 //! What every layer uses: owners and their quotas, options, failures, the listing and the ABI.
 
+pub(crate) mod events;
 pub(crate) mod identity;
+pub(crate) mod log;
 pub(crate) mod queues;
 pub(crate) mod quota;
 pub(crate) mod registry;

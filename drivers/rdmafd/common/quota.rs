@@ -2,6 +2,7 @@
 
 //! What each user may hold.
 
+use super::log;
 use crate::abstractions::{
     self,
     os::{
@@ -52,6 +53,16 @@ impl Resource {
         }
     }
 
+    /// What an administrator knows its limit as.
+    fn limit_name(self) -> &'static str {
+        match self {
+            Self::Memory => "user_memory_mb",
+            Self::Pinned => "RLIMIT_MEMLOCK",
+            Self::Closing => "max_closing",
+            Self::Tokens => "on tokens",
+        }
+    }
+
     fn error(self) -> Error {
         match self {
             Self::Memory | Self::Closing => ENOBUFS,
@@ -81,7 +92,10 @@ impl Accounts {
 
 /// A user's account.
 #[derive(Clone)]
-pub(crate) struct Account(Arc<Holdings>);
+pub(crate) struct Account {
+    user: User,
+    holdings: Arc<Holdings>,
+}
 
 impl Account {
     /// The account that answers for the caller.
@@ -89,19 +103,47 @@ impl Account {
         let user = User::accountable();
         let mut users = ACCOUNTS.get().users.lock();
         if let Some(holdings) = users.get(&user) {
-            return Ok(Self(holdings.clone()));
+            return Ok(Self {
+                user,
+                holdings: holdings.clone(),
+            });
         }
         let holdings = Arc::new([const { Atomic::new(0) }; 4], GFP_KERNEL)?;
         users.try_create_and_insert(user, holdings.clone(), GFP_KERNEL)?;
-        Ok(Self(holdings))
+        Ok(Self { user, holdings })
+    }
+
+    /// Whose it is.
+    pub(crate) fn user(&self) -> User {
+        self.user
     }
 
     pub(crate) fn used(&self, resource: Resource) -> usize {
-        self.0[resource as usize].load(Relaxed)
+        self.holdings[resource as usize].load(Relaxed)
     }
 
     pub(crate) fn charge(&self, resource: Resource, amount: usize) -> Result<Charge> {
-        self.charge_within(resource, amount, resource.limit())
+        self.charge_below(resource, amount, usize::MAX)
+    }
+
+    /// As [`Self::charge`], for a device whose bounce buffers set a `ceiling` besides the limit.
+    pub(crate) fn charge_below(
+        &self,
+        resource: Resource,
+        amount: usize,
+        ceiling: usize,
+    ) -> Result<Charge> {
+        self.charge_within(resource, amount, resource.limit().min(ceiling))
+            .inspect_err(|_| self.log_refusal(resource, ceiling))
+    }
+
+    /// Logs that the user has reached the usual limit or the `ceiling`, whichever is lower.
+    pub(crate) fn log_refusal(&self, resource: Resource, ceiling: usize) {
+        if ceiling < resource.limit() {
+            log::quota_reached(self.user, "on bounce buffers");
+        } else {
+            log::quota_reached(self.user, resource.limit_name());
+        }
     }
 
     /// Fails if the user has as much of `resource` as is allowed.
@@ -109,16 +151,17 @@ impl Account {
         (self.used(resource) < resource.limit())
             .then_some(())
             .ok_or(resource.error())
+            .inspect_err(|_| self.log_refusal(resource, usize::MAX))
     }
 
-    /// As [`Self::charge`], with a `limit` in place of the usual one.
+    /// As [`Self::charge`], with a `limit` in place of the usual one. A refusal is not logged.
     pub(crate) fn charge_within(
         &self,
         resource: Resource,
         amount: usize,
         limit: usize,
     ) -> Result<Charge> {
-        let held = &self.0[resource as usize];
+        let held = &self.holdings[resource as usize];
         let mut before = held.load(Relaxed);
         loop {
             let after = before
@@ -146,6 +189,6 @@ pub(crate) struct Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.account.0[self.resource as usize].fetch_sub(self.amount, Relaxed);
+        self.account.holdings[self.resource as usize].fetch_sub(self.amount, Relaxed);
     }
 }

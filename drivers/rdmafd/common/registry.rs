@@ -7,7 +7,10 @@ use crate::{
         module::Global,
         task::{now, NetId, User},
     },
-    common::uapi::{rdmafd_counters, rdmafd_status},
+    common::{
+        identity::Identity,
+        uapi::{rdmafd_counters, rdmafd_status},
+    },
 };
 use core::time::Duration;
 use kernel::{
@@ -29,6 +32,16 @@ pub(crate) trait Listed: Send + Sync {
     /// Its share of the totals.
     fn counters(&self) -> rdmafd_counters {
         FromZeros::new_zeroed()
+    }
+
+    /// Its identity, unless it is only a record.
+    fn identity(&self) -> Option<&Identity> {
+        None
+    }
+
+    /// Resets the connection that it carries, or fails with `ENOTCONN`.
+    fn kill(self: Arc<Self>) -> Result {
+        Err(ENOTCONN)
     }
 }
 
@@ -66,7 +79,7 @@ struct Entries {
     last_key: u64,
     /// The keys of the records, oldest first.
     records: [Option<Key>; RECORDS],
-    /// The counters of what has left, and of events that belong to no entry.
+    /// The counters of what has left.
     retired: rdmafd_counters,
 }
 
@@ -143,9 +156,15 @@ impl Registry {
         entries.records.rotate_left(1);
     }
 
-    /// Counts an event that belongs to no connection.
-    pub(crate) fn count(&self, event: impl FnOnce(&mut rdmafd_counters)) {
-        event(&mut self.entries.lock().retired);
+    /// The entries in `net` that have this id, apart from records.
+    pub(crate) fn with_id(&self, net: NetId, id: u64) -> Result<KVVec<Arc<dyn Listed>>> {
+        let mut found = KVVec::new();
+        for (own_net, entry) in self.entries.lock().tree.values() {
+            if *own_net == net && entry.identity().is_some_and(|own| own.id() == id) {
+                found.push(entry.clone(), GFP_KERNEL)?;
+            }
+        }
+        Ok(found)
     }
 
     /// The first entry after `key`. No lock is held while the caller looks at it.

@@ -10,13 +10,14 @@ use crate::{
         socket::{hold::PortHold, ipsec, lookup, Socket},
         task::{now, NetId, User},
     },
-    common::{failure::Failure, identity::Identity, options::Options, registry::registry},
+    common::{events::Reporter, failure::Failure, identity::Identity, options::Options},
     link::id,
     protocol::endpoint::{
         address::{in_family, is_routable},
         fallback::{Observation, Reachability, HOSTS},
         guard::Guard,
     },
+    protocol::events::Kind,
     stream::{Connector, Stream},
 };
 use core::{
@@ -51,6 +52,7 @@ impl Peers {
 #[pin_data]
 struct Attempt {
     identity: Arc<Identity>,
+    local: SocketAddr,
     peer: SocketAddr,
     /// The socket to connect if the attempt fails.
     fallback: Option<Socket>,
@@ -131,6 +133,7 @@ pub(super) fn start(
         }
         let attempt = pin_init!(Attempt {
             identity: identity.clone(),
+            local,
             peer,
             fallback: socket.filter(|_| options.allow_tcp()).cloned(),
             timeout: options.fallback_timeout,
@@ -174,10 +177,14 @@ impl Connector for Attempt {
 
 impl Attempt {
     fn fall_back(&self, failure: Failure) -> Result {
-        let socket = self.fallback.as_ref().ok_or(failure)?;
+        let socket = self
+            .fallback
+            .as_ref()
+            .filter(|_| failure != Failure::Killed)
+            .ok_or(failure)?;
         let host = host(&self.identity, self.peer);
         PEERS.get().hosts.lock().failed(host, failure, now());
-        registry().count(|totals| totals.fallbacks += 1);
+        Reporter::new(&self.identity, (self.local, self.peer)).event(Kind::Fallback(failure));
         match socket.connect(in_family(self.peer, self.identity.family()), true) {
             Err(error) if error == EINPROGRESS => Ok(()),
             result => result,

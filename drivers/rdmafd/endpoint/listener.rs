@@ -7,12 +7,13 @@ use crate::{
         os::{parameters, wait::events},
         rdma::cm,
     },
-    common::{identity::Identity, options::Options, uapi},
+    common::{events::Reporter, identity::Identity, options::Options, uapi},
     protocol::{
         endpoint::{
             backlog::{check_peer, Places},
             port::Arrival,
         },
+        events::Kind,
         subnet::Subnet,
         wire::{Hello, Refusal},
     },
@@ -97,8 +98,10 @@ impl Listener {
         })
     }
 
-    pub(super) fn count_rejection(&self) {
+    pub(super) fn report_rejection(&self, arrival: &Arrival, refusal: Refusal) {
         self.state.lock().rejections += 1;
+        Reporter::new(&self.identity, (arrival.local, arrival.peer))
+            .event(Kind::Rejection(refusal));
     }
 
     pub(super) fn is_ready(&self) -> bool {

@@ -23,11 +23,12 @@ use crate::{
     common::{
         check,
         direction::Direction,
+        events::Reporter,
         identity::Identity,
         registry::{registry, Key, Listed, Reservation},
         uapi::{self, rdmafd_status},
     },
-    protocol::{errno, subnet::Subnet},
+    protocol::{endpoint::address::canonical, errno, events::Kind, subnet::Subnet},
     stream::{Phase, Stream, WaitPolicy},
 };
 use carrier::{SHUT_RD, SHUT_RDWR, SHUT_WR};
@@ -232,12 +233,19 @@ impl Endpoint {
                 let settings = self.with_settings(|own| own.try_clone())?;
                 let state = State::accepted(stream.clone());
                 let endpoint = Self::new(stream.identity().clone(), state, settings)?;
-                open(Accepted::Rdma(endpoint), stream.addresses()?.1)
+                let addresses = stream.addresses()?;
+                let opened = open(Accepted::Rdma(endpoint), addresses.1)?;
+                stream.identity().note_caller();
+                Reporter::new(stream.identity(), addresses).event(Kind::Accept);
+                Ok(opened)
             }),
             Queue::Tcp(listener) => {
                 let (socket, peer) = listener.accept()?;
+                let addresses = (canonical(socket.local_address()?), canonical(peer));
                 let opened = open(Accepted::Tcp(socket), peer)?;
-                registry().count(|totals| totals.fallbacks += 1);
+                let why = self.with_state(|state| state.why_tcp(addresses.1));
+                self.identity.note_caller();
+                Reporter::new(&self.identity, addresses).event(Kind::Fallback(why));
                 Ok(opened)
             }
         });
@@ -306,5 +314,13 @@ impl Listed for Endpoint {
     fn listing(&self) -> Option<rdmafd_status> {
         // A stream has an entry of its own, since it may outlast the endpoint.
         (!matches!(self.carrier(), Carrier::Rdma(_))).then(|| self.status())
+    }
+
+    fn identity(&self) -> Option<&Identity> {
+        Some(&self.identity)
+    }
+
+    fn kill(self: Arc<Self>) -> Result {
+        self.with_state(|state| state.kill())
     }
 }

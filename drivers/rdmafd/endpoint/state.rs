@@ -11,12 +11,13 @@ use super::{
 use crate::{
     abstractions::os::{socket::Socket, task},
     common::{
-        check, failure::Failure, identity::Identity, options::Options, registry::registry, uapi,
+        check, events::Reporter, failure::Failure, identity::Identity, options::Options, uapi,
     },
     protocol::endpoint::{
         address::{self, canonical, wildcard},
         port::check_privilege,
     },
+    protocol::events::Kind,
     stream::{Phase, Stream},
 };
 use core::{mem::replace, net::SocketAddr};
@@ -195,6 +196,7 @@ impl State {
             self.allowed.clone(),
         )?;
 
+        self.identity.note_caller();
         let owner = self.identity.owner();
         let binding = match (replace(&mut self.role, Role::Idle(None)), &self.socket) {
             (Role::Bound(binding), _) => Ok(binding),
@@ -242,6 +244,34 @@ impl State {
         Ok(queues)
     }
 
+    /// Why a listener has a client over TCP.
+    pub(super) fn why_tcp(&self, peer: SocketAddr) -> Failure {
+        let obstacle = match &self.role {
+            _ if !address::is_routable(peer.ip()) => Some(Failure::Loopback),
+            Role::Listening {
+                binding: Ok(binding),
+                ..
+            } => binding.check().err(),
+            Role::Listening {
+                binding: Err(why), ..
+            } => Some(*why),
+            _ => None,
+        };
+        obstacle.unwrap_or(Failure::TcpClient)
+    }
+
+    /// Resets a connection that has fallen back, or fails with `ENOTCONN`.
+    pub(super) fn kill(&self) -> Result {
+        let is_connection = |socket: &&Socket| self.has_fallen_back() && !socket.is_listening();
+        let socket = self.socket.as_ref().filter(is_connection).ok_or(ENOTCONN)?;
+        let (local, peer) = (self.bound_address()?, socket.peer_address());
+        socket.abort()?;
+        // A socket that is still connecting does not name its peer.
+        let peer = peer.map_or(wildcard(self.identity.family()), canonical);
+        Reporter::new(&self.identity, (local, peer)).event(Kind::Failure(Failure::Killed));
+        Ok(())
+    }
+
     pub(super) fn connect(&mut self, address: SocketAddr) -> Result<Connecting> {
         let peer = address::for_connect(address, self.identity.family(), self.is_v6only())?;
         match (&self.role, &self.socket) {
@@ -253,6 +283,7 @@ impl State {
             _ => {}
         }
         let source = self.bound_address()?;
+        self.identity.note_caller();
         // The stream binds an id of its own to the address.
         self.set_role(Role::Idle(None));
         let socket = self.socket.as_ref();
@@ -266,11 +297,12 @@ impl State {
                 Ok(Connecting::Started(stream))
             }
             (Err(why), Some(socket)) => {
-                registry().count(|totals| totals.fallbacks += 1);
+                Reporter::new(&self.identity, (source, peer)).event(Kind::Fallback(why));
                 self.role = Role::Tcp(why);
                 Ok(Connecting::Tcp(socket.clone()))
             }
             (Err(why), None) => {
+                Reporter::new(&self.identity, (source, peer)).event(Kind::Failure(why));
                 self.role = Role::Idle(Some(why));
                 Err(why.into())
             }

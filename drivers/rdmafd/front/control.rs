@@ -5,6 +5,7 @@
 use super::{
     file,
     ioctl::{self, dispatch, Argument},
+    operator,
     tokens::TOKENS,
 };
 use crate::{
@@ -37,6 +38,9 @@ impl misc::Control for Control {
             RDMAFD_IOC_IMPORT => import(argument.read()?),
             RDMAFD_IOC_REVOKE => revoke(argument.read()?).map(|()| 0),
             RDMAFD_IOC_LIST => list(argument),
+            RDMAFD_IOC_EVENTS => operator::events(argument),
+            RDMAFD_IOC_REASONS => argument.write(&operator::reasons()).map(|()| 0),
+            RDMAFD_IOC_KILL => operator::kill(argument.read()?).map(|()| 0),
             _ => Err(ENOTTY),
         })
     }
@@ -51,6 +55,7 @@ fn info() -> Result<uapi::rdmafd_info> {
     let account = Account::current()?;
     let mut info = uapi::rdmafd_info {
         abi_version: uapi::RDMAFD_ABI_VERSION,
+        features: (uapi::RDMAFD_FEATURE_EVENTS | uapi::RDMAFD_FEATURE_KILL).into(),
         memory_used: account.used(Resource::Memory) as u64,
         memory_limit: Resource::Memory.limit() as u64,
         pinned: account.used(Resource::Pinned) as u64,
@@ -64,6 +69,9 @@ fn info() -> Result<uapi::rdmafd_info> {
     }
     if task::in_initial_user_namespace() {
         info.totals = registry().totals()?;
+        let reasons = operator::reasons();
+        info.totals.fallbacks = reasons.fallbacks.iter().sum();
+        info.totals.rejections = reasons.rejections.iter().sum();
     }
     Ok(info)
 }

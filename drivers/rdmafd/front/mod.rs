@@ -8,6 +8,7 @@ mod fdinfo;
 mod file;
 mod ioctl;
 mod messages;
+mod operator;
 mod tokens;
 
 pub(crate) use control::Control;

@@ -12,6 +12,7 @@ use crate::{
     },
     common::{
         failure::Failure,
+        log,
         options::{micros, Options},
     },
     protocol::endpoint::port::Scope,
@@ -84,6 +85,7 @@ pub(crate) fn probe(
     let id = bind(TCPMUX_PORT).or_else(|_: Error| bind(0))?;
     let device = id.device()?;
     if device.max_region() == 0 {
+        log::device_refused(&device.name(), "fast registration", EOPNOTSUPP);
         return Err(Failure::UnfitDevice);
     }
     Ok(Attachment {

@@ -37,6 +37,10 @@ pub enum Failure {
     Disabled,
     /// A holder's control page made no sense.
     ControlPage,
+    /// An operator has reset the connection.
+    Killed,
+    /// The listener serves RDMA, but this client came over TCP.
+    TcpClient,
     /// The socket has a guard that RDMA would bypass.
     Guarded(Guard),
     /// The module makes no new connections.
@@ -65,9 +69,10 @@ impl Failure {
             Self::Rejected(_) => ECONNREFUSED,
             Self::NoDevice => ENODEV,
             Self::Loopback => EADDRNOTAVAIL,
-            Self::Disabled | Self::Guarded(_) | Self::UnfitDevice => EOPNOTSUPP,
+            Self::Disabled | Self::TcpClient | Self::Guarded(_) | Self::UnfitDevice => EOPNOTSUPP,
             Self::Draining => ENETDOWN,
             Self::ControlPage => EPROTO,
+            Self::Killed => ECONNABORTED,
         })
     }
 
@@ -84,7 +89,12 @@ impl Failure {
 
     /// Fills in the failure fields of a status.
     pub fn describe(self, status: &mut uapi::rdmafd_status) {
-        (status.failure, status.failure_code, status.failure_detail) = match self {
+        (status.failure, status.failure_code, status.failure_detail) = self.to_abi();
+    }
+
+    /// Its `enum rdmafd_failure`, with the code and the detail.
+    pub fn to_abi(self) -> (u32, u32, i32) {
+        match self {
             Self::Cm(event) => (uapi::RDMAFD_FAILURE_CM_EVENT, event.code, event.status),
             Self::Completion(Status { code, .. }) => (uapi::RDMAFD_FAILURE_COMPLETION, code, 0),
             Self::Protocol => (uapi::RDMAFD_FAILURE_PROTOCOL, 0, 0),
@@ -97,10 +107,12 @@ impl Failure {
             Self::Remembered => (uapi::RDMAFD_FAILURE_REMEMBERED, 0, 0),
             Self::Disabled => (uapi::RDMAFD_FAILURE_DISABLED, 0, 0),
             Self::ControlPage => (uapi::RDMAFD_FAILURE_CONTROL_PAGE, 0, 0),
+            Self::Killed => (uapi::RDMAFD_FAILURE_KILLED, 0, 0),
+            Self::TcpClient => (uapi::RDMAFD_FAILURE_TCP_CLIENT, 0, 0),
             Self::Guarded(guard) => (uapi::RDMAFD_FAILURE_GUARDED, guard as u32, 0),
             Self::Draining => (uapi::RDMAFD_FAILURE_DRAINING, 0, 0),
             Self::UnfitDevice => (uapi::RDMAFD_FAILURE_UNFIT_DEVICE, 0, 0),
-        };
+        }
     }
 }
 

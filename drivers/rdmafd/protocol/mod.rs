@@ -10,6 +10,7 @@ pub mod direction;
 pub mod endpoint;
 #[cfg(MODULE)]
 pub mod errno;
+pub mod events;
 pub mod failure;
 pub mod lane;
 pub mod link;

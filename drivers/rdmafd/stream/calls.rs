@@ -189,9 +189,9 @@ impl Stream {
         let range = address % PAGE_SIZE..address % PAGE_SIZE + length as usize;
         let count = range.end.div_ceil(PAGE_SIZE);
         let ceiling = self.lock().context().platform().ceiling();
-        let limit = Resource::Pinned.limit().min(sizing::pinned_limit(ceiling));
+        let ceiling = sizing::pinned_limit(ceiling);
         let charge =
-            Account::current()?.charge_within(Resource::Pinned, count * PAGE_SIZE, limit)?;
+            Account::current()?.charge_below(Resource::Pinned, count * PAGE_SIZE, ceiling)?;
         let pages = Arc::new(Pages::pin(address, count, charge)?, GFP_KERNEL_ACCOUNT)?;
         self.with(|engine| {
             let mapped = engine.context().queue_pair()?.map(pages)?;

@@ -8,7 +8,8 @@ use super::{platform::Kernel, Stream};
 use crate::{
     abstractions::{os::task::now, rdma::cm},
     common::{
-        quota::Charge,
+        log,
+        quota::{Charge, Pages},
         registry::{registry, Key, Reservation},
     },
     link::{Link, Region},
@@ -147,11 +148,19 @@ impl Control<'_> {
         if let Some(pool) = self.link()?.bounce_pool() {
             stream.lock().context().platform().share_bounce_pool(pool)?;
         }
-        let queue_pair = self.link()?.create_queue_pair(stream.clone(), cpu)?;
+        let link = self.link()?;
+        let queue_pair = link.create_queue_pair(stream.clone(), cpu);
+        let queue_pair = log_refusal(link, "a queue pair", queue_pair)?;
         let ring = stream.lock().receiver().0.ring().clone();
-        let region = self.link()?.create_region(ring)?;
+        let region = self.register(ring)?;
         stream.with(|engine| engine.attach_link(queue_pair, region));
         Ok(())
+    }
+
+    fn register(&mut self, ring: Arc<Pages>) -> Result<Region> {
+        let link = self.link()?;
+        let region = link.create_region(ring);
+        log_refusal(link, "a memory region", region)
     }
 
     /// Returns what [`Link::destroy`] does.
@@ -192,6 +201,11 @@ impl LinkControl<Kernel> for Control<'_> {
 
     fn create_region(&mut self, size: usize, charge: Charge) -> Result<Region> {
         let ring = self.stream.identity().owner().allocate(size, charge)?;
-        self.link()?.create_region(ring)
+        self.register(ring)
     }
+}
+
+/// Passes on what the link's device has answered, and logs a refusal.
+fn log_refusal<T>(link: &Link, wanted: &str, answer: Result<T>) -> Result<T> {
+    answer.inspect_err(|error| log::device_refused(&link.label().0, wanted, *error))
 }

@@ -163,12 +163,13 @@ impl Stream {
         identity: Arc<Identity>,
         options: &Options,
         role: Role,
+        addresses: (SocketAddr, SocketAddr),
         slots: Slots,
     ) -> Result<Arc<Self>> {
         let account = identity.owner().account();
         account.check_below_limit(Resource::Closing)?;
         let queues = account.charge(Resource::Memory, QUEUE_MEMORY)?;
-        let engine = Engine::new(Kernel::new(identity.owner().clone()), options, role)?;
+        let engine = Engine::new(Kernel::new(&identity, addresses), options, role)?;
         let stream = pin_init!(Self {
             identity,
             role,
@@ -204,7 +205,7 @@ impl Stream {
             connector: Some(connector),
             ..Slots::default()
         };
-        let this = Self::new(identity, options, Role::Initiator, slots)?;
+        let this = Self::new(identity, options, Role::Initiator, (local, peer), slots)?;
         let room = Reservation::new()?;
         let mut lifecycle = this.lifecycle.lock();
         let (link, local) = Link::bind(options, this.identity.owner().net(), &this, local)?;
@@ -239,7 +240,7 @@ impl Stream {
             backlog: Some(backlog),
             ..Slots::default()
         };
-        let this = Self::new(identity, options, Role::Responder, slots)?;
+        let this = Self::new(identity, options, Role::Responder, addresses, slots)?;
         this.addresses.populate(addresses);
         let id = request.take(this.clone()).ok_or(EINVAL)?;
         this.slots.lock().request = Some((id, room));
@@ -550,5 +551,13 @@ impl Listed for Stream {
 
     fn counters(&self) -> uapi::rdmafd_counters {
         self.status().counters
+    }
+
+    fn identity(&self) -> Option<&Identity> {
+        Some(&self.identity)
+    }
+
+    fn kill(self: Arc<Self>) -> Result {
+        self.with(|engine| engine.kill())
     }
 }

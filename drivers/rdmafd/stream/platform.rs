@@ -6,20 +6,23 @@ use super::holder::Holder;
 use crate::{
     abstractions::os::task,
     common::{
-        identity::Owner,
+        events::Reporter,
+        identity::{Identity, Owner},
         quota::{Charge, Pages, Resource},
     },
     link,
     protocol::{
         link::notifier,
         list::List,
+        session::Session,
         stream::{
+            change::Change,
             platform::{Expense, Platform},
             sizing,
         },
     },
 };
-use core::{cell::Cell, time::Duration};
+use core::{cell::Cell, net::SocketAddr, time::Duration};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -32,14 +35,20 @@ use kernel::{
 /// The surroundings of a stream in the kernel.
 pub(crate) struct Kernel {
     owner: Arc<Owner>,
+    reporter: Reporter,
     /// A limit that applies to the user's memory besides the quota.
     ceiling: Cell<usize>,
 }
 
 impl Kernel {
-    pub(super) fn new(owner: Arc<Owner>) -> Self {
-        let ceiling = Cell::new(usize::MAX);
-        Self { owner, ceiling }
+    pub(super) fn new(identity: &Arc<Identity>, addresses: (SocketAddr, SocketAddr)) -> Self {
+        let reporter = Reporter::new(identity, addresses);
+        reporter.started();
+        Self {
+            owner: identity.owner().clone(),
+            reporter,
+            ceiling: Cell::new(usize::MAX),
+        }
     }
 
     /// The stream's device maps memory through a `pool` of bounce buffers, which the whole host
@@ -47,7 +56,14 @@ impl Kernel {
     pub(super) fn share_bounce_pool(&self, pool: usize) -> Result {
         self.ceiling.set(sizing::bounce_share(pool));
         let used = self.owner.account().used(Resource::Memory);
-        (used <= self.ceiling.get()).then_some(()).ok_or(ENOBUFS)
+        (used <= self.ceiling.get())
+            .then_some(())
+            .ok_or(ENOBUFS)
+            .inspect_err(|_| {
+                self.owner
+                    .account()
+                    .log_refusal(Resource::Memory, self.ceiling())
+            })
     }
 
     /// The most memory that the user may have when this stream takes more.
@@ -75,10 +91,10 @@ impl Platform for Kernel {
 
     fn charge(&self, expense: Expense) -> Result<Charge> {
         let account = self.owner.account();
-        let limit = Resource::Memory.limit().min(self.ceiling());
         match expense {
-            Expense::Basic(bytes) => account.charge_within(Resource::Memory, bytes, limit),
+            Expense::Basic(bytes) => account.charge_below(Resource::Memory, bytes, self.ceiling()),
             Expense::Growth(bytes) => {
+                let limit = Resource::Memory.limit().min(self.ceiling());
                 account.charge_within(Resource::Memory, bytes, sizing::growth_limit(limit))
             }
             Expense::Closing => account.charge_within(Resource::Closing, 1, usize::MAX),
@@ -87,6 +103,10 @@ impl Platform for Kernel {
 
     fn allocate(&self, size: usize, charge: Charge) -> Result<Arc<Pages>> {
         self.owner.allocate(size, charge)
+    }
+
+    fn report(&self, change: Change, session: &Session) {
+        self.reporter.change(change, session);
     }
 }
 

@@ -94,10 +94,20 @@ impl Device {
         }
     }
 
+    /// Resets the connection with this id, which takes its user or `CAP_NET_ADMIN`.
+    pub fn kill(&self, id: u64) -> Result<()> {
+        let mut kill = sys::rdmafd_kill {
+            id,
+            ..Default::default()
+        };
+        // SAFETY: the request takes this structure, which holds no pointer.
+        unsafe { self.call(sys::RDMAFD_IOC_KILL, &mut kill) }.map(drop)
+    }
+
     /// # Safety
     ///
     /// `request` must take a `T`, and any pointer in it must be valid for the call.
-    unsafe fn call<T>(&self, request: u32, argument: &mut T) -> Result<usize> {
+    pub(crate) unsafe fn call<T>(&self, request: u32, argument: &mut T) -> Result<usize> {
         // SAFETY: by this function's contract.
         unsafe { syscall::ioctl(self.0.as_raw_fd(), request, &raw mut *argument as usize) }
     }

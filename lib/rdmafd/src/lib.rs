@@ -50,6 +50,7 @@ mod buffer;
 mod device;
 mod endpoint;
 mod error;
+pub mod events;
 mod fast;
 mod halves;
 #[cfg(feature = "hyper")]

@@ -132,6 +132,10 @@ named_values! {
         Draining = RDMAFD_FAILURE_DRAINING, "draining";
         /// The device lacks fast registration.
         UnfitDevice = RDMAFD_FAILURE_UNFIT_DEVICE, "unfit-device";
+        /// An operator has reset it.
+        Killed = RDMAFD_FAILURE_KILLED, "killed";
+        /// The listener serves RDMA, but this client came over TCP.
+        TcpClient = RDMAFD_FAILURE_TCP_CLIENT, "tcp-client";
     }
 }
 
@@ -213,6 +217,8 @@ pub struct DirectionStatus {
     pub holder_pid: Option<u32>,
     /// Whether the stream has been ended in this direction.
     pub shut: bool,
+    /// The smoothed round-trip time, once one has been measured; only when sending.
+    pub rtt: Option<Duration>,
 }
 
 impl From<&rdmafd_direction_status> for DirectionStatus {
@@ -233,6 +239,7 @@ impl From<&rdmafd_direction_status> for DirectionStatus {
             waiting: Waiting::from_raw(raw.waiting),
             holder_pid: (raw.holder_pid > 0).then_some(raw.holder_pid as u32),
             shut: raw.shut != 0,
+            rtt: (raw.rtt != 0).then(|| Duration::from_micros(raw.rtt.into())),
         }
     }
 }
@@ -382,7 +389,7 @@ pub struct Info {
     pub abi_version: u32,
     /// TCP is missing if fallback is switched off.
     pub transports: Transports,
-    /// None are defined yet.
+    /// The `RDMAFD_FEATURE_*` bits.
     pub features: u64,
     /// Bytes charged to the caller's user.
     pub memory_used: u64,

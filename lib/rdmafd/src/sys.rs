@@ -19,6 +19,9 @@ pub const RDMAFD_HELD_FILE: u32 = 1;
 pub const RDMAFD_HELD_TOKEN: u32 = 2;
 pub const RDMAFD_HELD_BACKLOG: u32 = 4;
 pub const RDMAFD_HELD_CLOSING: u32 = 8;
+pub const RDMAFD_FEATURE_EVENTS: u32 = 256;
+pub const RDMAFD_FEATURE_KILL: u32 = 512;
+pub const RDMAFD_EVENTS_WAIT: u32 = 1;
 pub const RDMAFD_IOC_TYPE: u32 = 215;
 pub type __u8 = ::core::ffi::c_uchar;
 pub type __u16 = ::core::ffi::c_ushort;
@@ -322,6 +325,8 @@ pub const RDMAFD_FAILURE_REMEMBERED: rdmafd_failure = 10;
 pub const RDMAFD_FAILURE_DISABLED: rdmafd_failure = 11;
 pub const RDMAFD_FAILURE_CONTROL_PAGE: rdmafd_failure = 12;
 pub const RDMAFD_FAILURE_GUARDED: rdmafd_failure = 13;
+pub const RDMAFD_FAILURE_KILLED: rdmafd_failure = 14;
+pub const RDMAFD_FAILURE_TCP_CLIENT: rdmafd_failure = 15;
 pub const RDMAFD_FAILURE_DRAINING: rdmafd_failure = 16;
 pub const RDMAFD_FAILURE_UNFIT_DEVICE: rdmafd_failure = 17;
 pub type rdmafd_failure = ::core::ffi::c_uint;
@@ -431,11 +436,76 @@ pub struct rdmafd_info {
     pub pinned: __u64,
     pub totals: rdmafd_counters,
 }
+pub const RDMAFD_REFUSAL_MALFORMED: rdmafd_refusal = 1;
+pub const RDMAFD_REFUSAL_VERSION: rdmafd_refusal = 2;
+pub const RDMAFD_REFUSAL_BUSY: rdmafd_refusal = 3;
+pub const RDMAFD_REFUSAL_FORBIDDEN: rdmafd_refusal = 4;
+pub const RDMAFD_REFUSAL_RESOURCES: rdmafd_refusal = 5;
+pub type rdmafd_refusal = ::core::ffi::c_uint;
+pub const RDMAFD_EVENT_CONNECT: rdmafd_event_kind = 1;
+pub const RDMAFD_EVENT_ACCEPT: rdmafd_event_kind = 2;
+pub const RDMAFD_EVENT_FALLBACK: rdmafd_event_kind = 3;
+pub const RDMAFD_EVENT_FAILURE: rdmafd_event_kind = 4;
+pub const RDMAFD_EVENT_REJECTION: rdmafd_event_kind = 5;
+pub const RDMAFD_EVENT_CLOSE: rdmafd_event_kind = 6;
+pub type rdmafd_event_kind = ::core::ffi::c_uint;
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rdmafd_event {
+    pub time: __u64,
+    pub id: __u64,
+    pub written: __u64,
+    pub received: __u64,
+    pub kind: __u32,
+    pub uid: __u32,
+    pub pid: __s32,
+    pub error: __u32,
+    pub failure: __u32,
+    pub failure_code: __u32,
+    pub failure_detail: __s32,
+    pub reserved: __u32,
+    pub local: rdmafd_address,
+    pub peer: rdmafd_address,
+    pub process: [__u8; 16usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rdmafd_events {
+    pub entries: __u64,
+    pub cursor: __u64,
+    pub capacity: __u32,
+    pub entry_size: __u32,
+    pub flags: __u32,
+    pub reserved: __u32,
+    pub missed: __u64,
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rdmafd_reasons {
+    pub fallbacks: [__u64; 32usize],
+    pub failures: [__u64; 32usize],
+    pub rejections: [__u64; 16usize],
+    pub limit_hits: __u64,
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rdmafd_kill {
+    pub id: __u64,
+    pub flags: __u32,
+    pub reserved: __u32,
+}
 pub const RDMAFD_IOC_INFO: rdmafd_ioctl = 2162743040;
 pub const RDMAFD_IOC_CREATE: rdmafd_ioctl = 1074845441;
 pub const RDMAFD_IOC_IMPORT: rdmafd_ioctl = 1078515458;
 pub const RDMAFD_IOC_REVOKE: rdmafd_ioctl = 1078515459;
 pub const RDMAFD_IOC_LIST: rdmafd_ioctl = 3223377668;
+pub const RDMAFD_IOC_EVENTS: rdmafd_ioctl = 3223901960;
+pub const RDMAFD_IOC_REASONS: rdmafd_ioctl = 2190006025;
+pub const RDMAFD_IOC_KILL: rdmafd_ioctl = 1074845450;
 pub const RDMAFD_IOC_BIND: rdmafd_ioctl = 1075369744;
 pub const RDMAFD_IOC_LISTEN: rdmafd_ioctl = 1074321169;
 pub const RDMAFD_IOC_ACCEPT: rdmafd_ioctl = 3223377682;

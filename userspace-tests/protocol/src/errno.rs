@@ -14,6 +14,7 @@ pub enum Error {
     EAFNOSUPPORT,
     EAGAIN,
     EBUSY,
+    ECONNABORTED,
     ECONNREFUSED,
     ECONNRESET,
     EDQUOT,

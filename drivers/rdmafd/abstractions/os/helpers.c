@@ -5,9 +5,12 @@
 #include <linux/memcontrol.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/pid_namespace.h>
 #include <linux/pipe_fs_i.h>
 #include <linux/poll.h>
+#include <linux/proc_ns.h>
 #include <linux/pseudo_fs.h>
+#include <linux/ratelimit.h>
 #include <linux/sched/clock.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
@@ -35,7 +38,7 @@ enum rdmafd_constant {
 	CONSTANT(FIONREAD), CONSTANT(SIOCOUTQ), CONSTANT(SIOCOUTQNSD), CONSTANT(SIOCATMARK),
 	CONSTANT(SOCK_FASYNC), CONSTANT(XFRM_POLICY_IN), CONSTANT(XFRM_POLICY_OUT),
 	CONSTANT(SOCK_STREAM), CONSTANT(SOCK_DGRAM), CONSTANT(SS_UNCONNECTED),
-	CONSTANT(TCP_LISTEN), CONSTANT(TCP_CLOSE),
+	CONSTANT(TCP_LISTEN), CONSTANT(TCP_CLOSE), CONSTANT(PROC_PID_INIT_INO),
 };
 
 /* Parameters. Those of the kernel's Rust macro cannot be read or changed through sysfs. */
@@ -66,6 +69,10 @@ struct net *rdmafd_get_net(struct net *net) { return get_net(net); }
 void rdmafd_put_net(struct net *net) { put_net(net); }
 u64 rdmafd_net_cookie(const struct net *net) { return net->net_cookie; }
 struct pid *rdmafd_get_current_tgid(void) { return get_pid(task_tgid(current)); }
+pid_t rdmafd_current_tgid_nr(void) { return task_tgid_nr(current); }
+pid_t rdmafd_current_tgid_vnr(void) { return task_tgid_vnr(current); }
+unsigned int rdmafd_current_pid_namespace(void) { return task_active_pid_ns(current)->ns.inum; }
+bool rdmafd_net_admin(struct net *net) { return ns_capable_noaudit(net->user_ns, CAP_NET_ADMIN); }
 const struct cred *rdmafd_current_cred(void) { return current_cred(); }
 const struct cred *rdmafd_override_creds(const struct cred *cred) { return override_creds(cred); }
 void rdmafd_revert_creds(const struct cred *cred) { revert_creds(cred); }
@@ -78,6 +85,7 @@ unsigned long rdmafd_memlock_limit(void) { return rlimit(RLIMIT_MEMLOCK); }
 unsigned long rdmafd_totalram_pages(void) { return totalram_pages(); }
 bool rdmafd_in_compat_syscall(void) { return in_compat_syscall(); }
 u64 rdmafd_coarse_ns(void) { return ktime_get_coarse_ns(); }
+u64 rdmafd_real_ns(void) { return ktime_get_real_ns(); }
 u64 rdmafd_local_clock(void) { return local_clock(); }
 void rdmafd_set_current_state(unsigned int state) { set_current_state(state); }
 void rdmafd_module_get(void) { __module_get(THIS_MODULE); }
@@ -88,6 +96,16 @@ void rdmafd_mem_cgroup_put(struct mem_cgroup *memcg) { mem_cgroup_put(memcg); }
 struct mem_cgroup *rdmafd_set_active_memcg(struct mem_cgroup *memcg)
 {
 	return set_active_memcg(memcg);
+}
+
+void rdmafd_get_process_name(char *name, size_t size)
+{
+	strscpy_pad(name, current->group_leader->comm, size);
+}
+
+void rdmafd_ratelimit_state_init(struct ratelimit_state *state, int interval, int burst)
+{
+	ratelimit_state_init(state, interval, burst);
 }
 
 int rdmafd_crypto_memneq(const void *a, const void *b, size_t size)
@@ -133,6 +151,7 @@ unsigned int rdmafd_sk_state(const struct sock *sk) { return READ_ONCE(sk->sk_st
 int rdmafd_sk_bound_dev_if(const struct sock *sk) { return READ_ONCE(sk->sk_bound_dev_if); }
 bool rdmafd_sk_reuseport(const struct sock *sk) { return sk->sk_reuseport; }
 bool rdmafd_ipv6_only_sock(const struct sock *sk) { return ipv6_only_sock(sk); }
+int rdmafd_sk_destroy(struct sock *sk, int error) { return sk->sk_prot->diag_destroy(sk, error); }
 struct dst_entry *rdmafd_sk_dst_get(struct sock *sk) { return sk_dst_get(sk); }
 u32 rdmafd_dst_mtu(const struct dst_entry *dst) { return dst_mtu(dst); }
 sockptr_t rdmafd_user_sockptr(void *pointer) { return USER_SOCKPTR((__force void __user *)pointer); }

@@ -10,6 +10,7 @@ pub(crate) mod misc;
 pub(crate) mod module;
 pub(crate) mod pages;
 pub(crate) mod parameters;
+pub(crate) mod ratelimit;
 pub(crate) mod secret;
 pub(crate) mod sigio;
 pub(crate) mod socket;

@@ -20,15 +20,14 @@ use crate::{
         },
         rdma::cm::{self, EventKind},
     },
-    common::{
-        failure::Failure, identity::Owner, options::Options, queues, registry::registry, uapi,
-    },
+    common::{events::EVENTS, failure::Failure, identity::Owner, options::Options, queues, uapi},
     link::id,
     protocol::{
         endpoint::{
             backlog::MAX_BACKLOG,
-            port::{select, Scope},
+            port::{select, Arrival, Scope},
         },
+        events::Kind,
         wire::Refusal,
     },
 };
@@ -82,7 +81,6 @@ impl cm::Handler for Events {
 
     fn request(this: ArcBorrow<'_, Self>, request: &mut cm::Request<'_>) {
         if let Err(refusal) = this.port.dispatch(request) {
-            registry().count(|totals| totals.rejections += 1);
             request.reject(&refusal.encode());
         }
     }
@@ -125,22 +123,28 @@ impl Port {
     }
 
     fn dispatch(&self, request: &mut cm::Request<'_>) -> Result<(), Refusal> {
-        let arrival = request.arrival().ok_or(Refusal::Forbidden)?;
-        let (listener, may_take) = {
-            let members = self.members.lock();
-            let listening = members
-                .iter()
-                .filter(|member| member.listener().is_some() && !member.is_blocked());
-            let claims = listening.map(|member| (member.claim(), member));
-            let chosen = select(claims, &arrival, self.requests.fetch_add(1, Relaxed));
-            let (_, member) = chosen.ok_or(Refusal::Forbidden)?;
-            let listener = member.listener().ok_or(Refusal::Forbidden)?;
-            (listener.clone(), member.may_take(&arrival))
+        let chosen = request
+            .arrival()
+            .and_then(|arrival| Some((arrival, self.choose(&arrival)?)));
+        let Some((arrival, (listener, may_take))) = chosen else {
+            EVENTS.get().count(Kind::Rejection(Refusal::Forbidden));
+            return Err(Refusal::Forbidden);
         };
         let allowed = may_take.then_some(()).ok_or(Refusal::Forbidden);
         allowed
             .and_then(|()| listener.start_handshake(request, &arrival))
-            .inspect_err(|_| listener.count_rejection())
+            .inspect_err(|refusal| listener.report_rejection(&arrival, *refusal))
+    }
+
+    /// The listener that a request is for, and whether that may take it.
+    fn choose(&self, arrival: &Arrival) -> Option<(Arc<Listener>, bool)> {
+        let members = self.members.lock();
+        let listening = members
+            .iter()
+            .filter(|member| member.listener().is_some() && !member.is_blocked());
+        let claims = listening.map(|member| (member.claim(), member));
+        let (_, member) = select(claims, arrival, self.requests.fetch_add(1, Relaxed))?;
+        Some((member.listener()?.clone(), member.may_take(arrival)))
     }
 
     /// Makes sure that an id covers `member`, and that it listens if `member` does.

@@ -224,6 +224,11 @@ impl Session {
         self.ending = self.ending.max(Ending::CloseDue);
     }
 
+    /// Which end of the handshake this is.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
     /// Aborts, dropping what has not been posted.
     pub fn reset(&mut self) {
         self.ending = self.ending.max(Ending::ResetDue);

@@ -4,6 +4,7 @@
 
 use super::{
     actions::Actions,
+    change::Change,
     platform::Platform,
     state::{HeldBy, State},
     timers::Timers,
@@ -87,8 +88,14 @@ impl<P: Platform> Context<P> {
         self.actions.teardown |= next.has_stopped() && !self.state.has_stopped();
         self.actions.wake_all = true;
         self.needs_service = true;
+        self.report(Change::State(self.state, next));
         self.state = next;
         true
+    }
+
+    /// Tells operators of a change.
+    pub fn report(&self, change: Change) {
+        self.platform.report(change, &self.session);
     }
 
     /// Ends the stream, unless it has ended already.
@@ -99,7 +106,8 @@ impl<P: Platform> Context<P> {
                 Failure::Timeout | Failure::Completion(_) | Failure::Cm(_)
             );
         // After our own CLOSE or RESET, the end of the link is the answer that we wait for.
-        if self.session.is_over() && matches!(self.held_by, HeldBy::Closing(_)) {
+        let is_closing = self.session.is_over() && matches!(self.held_by, HeldBy::Closing(_));
+        if is_closing && failure != Failure::Killed {
             self.enter(State::Closed);
         } else if self.enter(State::Failed(failure)) {
             self.outcome.fail(failure.fault());

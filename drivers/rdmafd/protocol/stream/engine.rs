@@ -8,6 +8,7 @@
 use super::{
     actions::{Actions, Readiness, Step},
     buffers::Buffers,
+    change::Change,
     context::Context,
     cursor::{Cursor, Revocation},
     holders::Holders,
@@ -589,10 +590,28 @@ impl<P: Platform> Engine<P> {
         connected.then_some(()).ok_or(ENOTCONN)
     }
 
+    /// Resets the stream for an operator, whoever holds it. It is `ENOTCONN` if it has stopped.
+    pub fn kill(&mut self) -> Result {
+        match self.cx.state() {
+            State::Connecting => {}
+            // The peer learns of it by this RESET or by the end of the link, whichever arrives.
+            State::Open => {
+                self.cx.session_mut().reset();
+                self.service();
+            }
+            _ => return Err(ENOTCONN),
+        }
+        self.cx.fail(Failure::Killed);
+        Ok(())
+    }
+
     /// Nothing holds the stream any more. Sends what is left and then CLOSE, or with `abort` a RESET.
     pub fn close(&mut self, abort: bool) {
         self.detach(|_| true);
         self.buffers = Buffers::default();
+        if self.cx.held_by() == HeldBy::File && self.cx.state().was_opened() {
+            self.cx.report(Change::Released);
+        }
         self.cx.enter(State::Cancelled);
         if abort {
             self.cx.session_mut().reset();

@@ -12,10 +12,11 @@
 //! - [`context`] is what the two directions share, and [`state`] the stream's life.
 //! - [`cursor`], [`holders`], [`spans`], [`header`], [`sizing`], [`timers`] and [`round_trip`] are
 //!   their parts.
-//! - [`platform`] is what all of them need from outside.
+//! - [`platform`] is what all of them need from outside, and [`change`] what they report to it.
 
 pub mod actions;
 pub mod buffers;
+pub mod change;
 pub mod context;
 pub mod cursor;
 pub mod engine;

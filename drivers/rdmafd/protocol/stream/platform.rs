@@ -2,11 +2,13 @@
 
 //! What a stream needs from outside: clocks, memory, a quota and its holders' mappings.
 
+use super::change::Change;
 use crate::protocol::{
     direction::Direction,
     lane::Memory,
     link::{notifier::Word, verbs::QueuePair},
     list::List,
+    session::Session,
     Result,
 };
 use core::time::Duration;
@@ -49,6 +51,9 @@ pub trait Platform {
 
     /// Allocates `size` zeroed bytes, which keep `charge` until they are freed.
     fn allocate(&self, size: usize, charge: Self::Charge) -> Result<Pages<Self>>;
+
+    /// Tells operators of a change, which has left the stream's positions as in `session`.
+    fn report(&self, change: Change, session: &Session);
 }
 
 /// A platform's rings and buffers.

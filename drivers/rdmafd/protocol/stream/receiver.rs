@@ -4,6 +4,7 @@
 
 use super::{
     actions::Step,
+    change::Change,
     context::Context,
     cursor::{Cursor, Moved, Revocation},
     holders::Holders,
@@ -234,6 +235,11 @@ impl<P: Platform> Receiver<P> {
         region
             .pages()
             .copy_from(&self.ring, inbound.consumed() as usize, unread);
+        cx.report(Change::Resized(
+            Direction::Receive,
+            self.ring.size(),
+            region.pages().size(),
+        ));
         self.ring = region.pages().clone();
         self.retired = self.region.replace(region);
         cx.actions().housekeeping = true;
@@ -327,6 +333,9 @@ impl<P: Platform> Receiver<P> {
     /// Takes the cursor back from its holder, if it has one.
     pub fn revoke(&mut self, cx: &mut Context<P>, why: Revocation) {
         if let Some(moved) = self.cursor.end_lease(why) {
+            if let Revocation::Migration(cause) = why {
+                cx.report(Change::Migrated(Direction::Receive, cause));
+            }
             self.commit(cx, moved);
             cx.actions().wake_callers = true;
         }

@@ -4,6 +4,7 @@
 
 use super::{
     actions::Step,
+    change::Change,
     context::Context,
     cursor::{Cursor, Moved, Revocation},
     header::HeaderPredictor,
@@ -137,6 +138,7 @@ impl<P: Platform> Sender<P> {
         };
         // A lease covers a ring of the old size, and must never be told the new limit.
         self.revoke(cx, Revocation::Resize);
+        cx.report(Change::Resized(Direction::Send, self.size, size));
         (self.size, self._charge) = (size, charge);
         true
     }
@@ -163,6 +165,7 @@ impl<P: Platform> Sender<P> {
             .ok()
             .filter(|_| is_empty(cx))
         {
+            cx.report(Change::Resized(Direction::Send, self.size, size));
             (self.size, self._charge, self.kernel_ring) = (size, charge, None);
             holders.free_send_rings();
             // An unsignalled request would keep its span, and so the large ring.
@@ -223,6 +226,9 @@ impl<P: Platform> Sender<P> {
     /// Takes the cursor back from its holder, if it has one.
     pub fn revoke(&mut self, cx: &mut Context<P>, why: Revocation) {
         if let Some(moved) = self.cursor.end_lease(why) {
+            if let Revocation::Migration(cause) = why {
+                cx.report(Change::Migrated(Direction::Send, cause));
+            }
             self.commit(cx, moved);
             self.leased_ring = None;
             cx.actions().wake_callers = true;

@@ -82,6 +82,29 @@ const GUARDS: [&str; 6] = [
 ];
 
 impl Reason {
+    pub(crate) fn new(failure: u32, code: u32, detail: i32) -> Self {
+        Self {
+            failure: Failure::from_raw(failure),
+            code,
+            detail,
+        }
+    }
+
+    /// The kind of failure.
+    pub fn failure(&self) -> Failure {
+        self.failure
+    }
+
+    /// See [`Failure`].
+    pub fn code(&self) -> u32 {
+        self.code
+    }
+
+    /// See [`Failure`].
+    pub fn detail(&self) -> i32 {
+        self.detail
+    }
+
     /// The name of the rdma_cm event, completion status, refusal or guard, if it is known.
     pub fn code_name(&self) -> Option<&'static str> {
         let names: &[_] = match self.failure {
@@ -108,11 +131,7 @@ impl Status {
 
 impl From<&rdmafd_status> for Reason {
     fn from(raw: &rdmafd_status) -> Self {
-        Self {
-            failure: Failure::from_raw(raw.failure),
-            code: raw.failure_code,
-            detail: raw.failure_detail,
-        }
+        Self::new(raw.failure, raw.failure_code, raw.failure_detail)
     }
 }
 
@@ -141,6 +160,8 @@ impl fmt::Display for Reason {
             Failure::Guarded => write!(f, "the socket has {name}, which RDMA would bypass"),
             Failure::Draining => f.write_str("the module is draining"),
             Failure::UnfitDevice => f.write_str("the RDMA device lacks fast registration"),
+            Failure::Killed => f.write_str("an operator reset the connection"),
+            Failure::TcpClient => f.write_str("the client came over TCP"),
             Failure::Other(kind) => write!(f, "failure {kind}, code {code}"),
         }
     }

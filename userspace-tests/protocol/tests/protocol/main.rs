@@ -4,6 +4,7 @@
 
 mod endings;
 mod endpoints;
+mod events;
 mod fuzz;
 mod handshakes;
 mod models;

@@ -170,6 +170,13 @@ impl Socket {
         to_result(unsafe { c::rdmafd_sock_error(self.sk()) })
     }
 
+    /// Resets its connection as `ss -K` does, or fails with `ENOTCONN`.
+    pub(crate) fn abort(&self) -> Result {
+        // SAFETY: The socket is alive, and is a TCP one, whose protocol always has `diag_destroy`.
+        to_result(unsafe { c::rdmafd_sk_destroy(self.sk(), c::ECONNABORTED as c_int) })
+            .map_err(|_| ENOTCONN)
+    }
+
     pub(crate) fn local_address(&self) -> Result<SocketAddr> {
         // SAFETY: The socket is alive.
         unsafe { name(self.raw, c::kernel_getsockname) }

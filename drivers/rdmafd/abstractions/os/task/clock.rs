@@ -12,6 +12,12 @@ pub(crate) fn now() -> Duration {
     Duration::from_nanos(unsafe { c::rdmafd_coarse_ns() })
 }
 
+/// The time since 1970.
+pub(crate) fn wall_clock() -> Duration {
+    // SAFETY: Callable from any context.
+    Duration::from_nanos(unsafe { c::rdmafd_real_ns() })
+}
+
 /// A fast and fine clock in nanoseconds, which may jump a little when the task changes CPU.
 pub(crate) fn local_clock() -> u64 {
     // SAFETY: Callable from any context.

@@ -4,11 +4,13 @@
 
 mod clock;
 mod credentials;
+mod label;
 mod memory;
 mod net;
 
 pub(crate) use clock::*;
 pub(crate) use credentials::*;
+pub(crate) use label::*;
 pub(crate) use memory::*;
 pub(crate) use net::*;
 

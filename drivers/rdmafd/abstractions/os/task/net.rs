@@ -47,6 +47,12 @@ impl Net {
         unsafe { c::rdmafd_net_bindv6only(self.as_raw()) }
     }
 
+    /// Whether the caller has `CAP_NET_ADMIN` over it.
+    pub(crate) fn is_administered_by_caller(&self) -> bool {
+        // SAFETY: By the invariant, the namespace is alive.
+        unsafe { c::rdmafd_net_admin(self.as_raw()) }
+    }
+
     pub(crate) fn id(&self) -> NetId {
         // SAFETY: By the invariant, the namespace is alive.
         NetId(unsafe { c::rdmafd_net_cookie(self.as_raw()) })

@@ -13,6 +13,8 @@ use rdmafd_protocol::errno::ENOBUFS;
 use rdmafd_protocol::lane::Memory;
 use rdmafd_protocol::link::notifier::Word;
 use rdmafd_protocol::list::List;
+use rdmafd_protocol::session::Session;
+use rdmafd_protocol::stream::change::Change;
 use rdmafd_protocol::stream::platform::{self, Expense, Platform};
 use rdmafd_protocol::Result;
 
@@ -28,6 +30,8 @@ pub struct World {
     /// The streams that are closed and have bytes left to send.
     pub closing: Rc<Cell<usize>>,
     pub refuses_growth: Cell<bool>,
+    /// All that the stream has reported.
+    pub changes: RefCell<Vec<Change>>,
 }
 
 /// `W` is the atomic word: [`Plain`], or loom's.
@@ -62,6 +66,10 @@ impl<W: Word> Platform for Simulated<W> {
 
     fn allocate(&self, size: usize, charge: Charge) -> Result<Pages> {
         Ok(Pages::new(size, Some(charge)))
+    }
+
+    fn report(&self, change: Change, _: &Session) {
+        self.0.changes.borrow_mut().push(change);
     }
 }
 

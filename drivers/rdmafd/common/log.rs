@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel messages. Each is something that an administrator has to act on.
+//!
+//! Users and peers can cause them, so each kind has a rate limit, and none quotes a process's name.
+
+use crate::abstractions::os::{module::Global, ratelimit::RateLimit, task::User};
+use core::{net::SocketAddr, time::Duration};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+
+const BURST: c_int = 10;
+const INTERVAL: Duration = Duration::from_secs(60);
+
+pub(crate) static LOG: Global<Log> = Global::new();
+
+/// A limit for each kind of message, so that a flood of one does not hide another.
+#[pin_data]
+pub(crate) struct Log {
+    #[pin]
+    quota: RateLimit,
+    #[pin]
+    device: RateLimit,
+    #[pin]
+    peer: RateLimit,
+    limit_hits: Atomic<u64>,
+}
+
+impl Log {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            quota <- RateLimit::new(BURST, INTERVAL),
+            device <- RateLimit::new(BURST, INTERVAL),
+            peer <- RateLimit::new(BURST, INTERVAL),
+            limit_hits: Atomic::new(0),
+        })
+    }
+}
+
+/// A user has been refused something, because of the module parameter or other `limit`.
+pub(crate) fn quota_reached(user: User, limit: &str) {
+    LOG.get().limit_hits.add(1, Relaxed);
+    if LOG.get().quota.allows() {
+        pr_warn!("user {} has reached the limit {limit}\n", user.id());
+    }
+}
+
+/// How often a quota has been reached, whether that was logged or not.
+pub(crate) fn limit_hits() -> u64 {
+    LOG.get().limit_hits.load(Relaxed)
+}
+
+/// A device has not given a connection what it `wanted`.
+pub(crate) fn device_refused(device: &[u8; 64], wanted: &str, error: Error) {
+    if LOG.get().device.allows() {
+        let name = device.split(|byte| *byte == 0).next().unwrap_or_default();
+        let name = core::str::from_utf8(name).unwrap_or("?");
+        pr_warn!("device {name} refused {wanted}: {error:?}; see `rdmafd doctor`\n");
+    }
+}
+
+/// A peer has done something that no working rdmafd of this version does.
+pub(crate) fn peer_misbehaved(local: SocketAddr, peer: SocketAddr, complaint: &str) {
+    if LOG.get().peer.allows() {
+        pr_warn!("peer {peer:?} of {local:?} {complaint}\n");
+    }
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What is recorded of connections, how it is counted, and who may see it.
+
+pub mod journal;
+
+use super::{errno, failure::Failure, uapi, wire::Refusal};
+
+/// What has happened to a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A handshake that this end started has succeeded.
+    Connect,
+    /// A program has accepted it over RDMA.
+    Accept,
+    /// TCP carries it, for this reason.
+    Fallback(Failure),
+    /// Its handshake failed with nothing to fall back on, or it broke later.
+    Failure(Failure),
+    /// A listener here has refused it.
+    Rejection(Refusal),
+    /// Its last descriptor was closed.
+    Close,
+}
+
+impl Kind {
+    /// Whether it is a part of every healthy connection's life.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::Connect | Self::Accept | Self::Close)
+    }
+
+    /// Why RDMA ended, or was not used.
+    pub fn failure(self) -> Option<Failure> {
+        match self {
+            Self::Fallback(why) | Self::Failure(why) => Some(why),
+            Self::Rejection(refusal) => Some(Failure::Rejected(refusal as u8)),
+            Self::Connect | Self::Accept | Self::Close => None,
+        }
+    }
+
+    /// What the peer did wrong, if an administrator has to see to it.
+    pub fn complaint(self) -> Option<&'static str> {
+        match self {
+            Self::Fallback(Failure::Protocol) | Self::Failure(Failure::Protocol) => {
+                Some("broke the protocol")
+            }
+            Self::Rejection(Refusal::Malformed) => Some("sent a malformed hello"),
+            Self::Rejection(Refusal::Version) => Some("has no protocol version in common with us"),
+            _ => None,
+        }
+    }
+
+    /// Adds it to the totals, if it has a reason.
+    pub fn count(self, totals: &mut uapi::rdmafd_reasons) {
+        let counter = match self {
+            Self::Fallback(why) => totals.fallbacks.get_mut(why.to_abi().0 as usize),
+            Self::Failure(why) => totals.failures.get_mut(why.to_abi().0 as usize),
+            Self::Rejection(refusal) => totals.rejections.get_mut(refusal as usize),
+            Self::Connect | Self::Accept | Self::Close => None,
+        };
+        if let Some(counter) = counter {
+            *counter += 1;
+        }
+    }
+
+    /// Fills in an event's kind and reason.
+    pub fn describe(self, event: &mut uapi::rdmafd_event) {
+        event.kind = match self {
+            Self::Connect => uapi::RDMAFD_EVENT_CONNECT,
+            Self::Accept => uapi::RDMAFD_EVENT_ACCEPT,
+            Self::Fallback(_) => uapi::RDMAFD_EVENT_FALLBACK,
+            Self::Failure(_) => uapi::RDMAFD_EVENT_FAILURE,
+            Self::Rejection(_) => uapi::RDMAFD_EVENT_REJECTION,
+            Self::Close => uapi::RDMAFD_EVENT_CLOSE,
+        };
+        if let Some(why) = self.failure() {
+            (event.failure, event.failure_code, event.failure_detail) = why.to_abi();
+        }
+        if let Self::Failure(why) = self {
+            event.error = errno::number(why.into());
+        }
+    }
+}
+
+/// Someone who asks to see a connection's events, or to reset it.
+#[derive(Clone, Copy, Debug)]
+pub struct Operator<N, U> {
+    /// Its network namespace.
+    pub net: N,
+    /// Its effective user.
+    pub user: U,
+    /// Whether it has `CAP_NET_ADMIN` over that namespace.
+    pub is_admin: bool,
+}
+
+impl<N: PartialEq, U: PartialEq> Operator<N, U> {
+    /// Whether it may do so for a connection that `user` has made in `net`.
+    pub fn may_manage(&self, net: N, user: U) -> bool {
+        net == self.net && (self.is_admin || user == self.user)
+    }
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What operators are told: a stream's changes, the journal, the totals and who may see them.
+
+use proptest::prelude::*;
+use rdmafd_protocol::direction::Direction;
+use rdmafd_protocol::errno::ENOTCONN;
+use rdmafd_protocol::events::journal::Journal;
+use rdmafd_protocol::events::{Kind, Operator};
+use rdmafd_protocol::failure::Failure;
+use rdmafd_protocol::session::Role;
+use rdmafd_protocol::stream::change::Change;
+use rdmafd_protocol::stream::state::State;
+use rdmafd_protocol::stream::wait::Runtime;
+use rdmafd_protocol::uapi;
+use rdmafd_protocol::wire::Refusal;
+
+use crate::seeded;
+use crate::sim::host::Shape;
+use crate::sim::pair::{schedule, Pair};
+
+fn events(pair: &Pair, index: usize) -> Vec<Kind> {
+    let role = [Role::Initiator, Role::Responder][index];
+    let changes = pair.host(index).world.changes.borrow();
+    changes.iter().filter_map(|own| own.event(role)).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn every_migration_and_every_resize_is_reported(
+        shapes in [Shape::any(), Shape::any()],
+        steps in schedule(),
+    ) {
+        let mut pair = Pair::of(shapes);
+        let first = pair.host(0).status().directions;
+        pair.play(&steps);
+        let last = pair.host(0).status().directions;
+        for way in [Direction::Send, Direction::Receive] {
+            let (mut migrations, mut size) = (0, first[way as usize].ring_size as usize);
+            for &change in pair.host(0).world.changes.borrow().iter() {
+                match change {
+                    Change::Migrated(own, _) if own == way => migrations += 1,
+                    Change::Resized(own, from, to) if own == way => {
+                        prop_assert_eq!(from, size);
+                        size = to;
+                    }
+                    _ => {}
+                }
+            }
+            let last = last[way as usize];
+            prop_assert_eq!((migrations, size), (last.migrations, last.ring_size as usize));
+        }
+    }
+
+    #[test]
+    fn a_kill_ends_both_ends_whatever_they_are_doing(
+        shapes in [Shape::any(), Shape::any()],
+        steps in schedule(),
+    ) {
+        let mut pair = Pair::of(shapes);
+        pair.play(&steps);
+        prop_assume!(pair.host(0).state() == State::Open);
+        prop_assert_eq!(pair.host(0).with(|engine| engine.kill()), Ok(()));
+        prop_assert_eq!(pair.host(0).with(|engine| engine.kill()), Err(ENOTCONN));
+        pair.settle([true; 2]);
+        prop_assert!(matches!(pair.host(1).state(), State::Failed(_)));
+        pair.0[0].close(false);
+        let expected = [Kind::Connect, Kind::Failure(Failure::Killed), Kind::Close];
+        prop_assert_eq!(events(&pair, 0), expected);
+    }
+
+    #[test]
+    fn a_journal_keeps_the_newest_of_each_class_in_order(
+        routine in prop::collection::vec(any::<bool>(), 0..40),
+        capacity in 1..6usize,
+    ) {
+        let mut journal = Journal::new(vec![None; capacity], vec![None; capacity]);
+        let mut classes = [Vec::new(), Vec::new()];
+        // The gaps are other users' events.
+        for (number, is_routine) in (1..).step_by(3).zip(routine) {
+            let kind = if is_routine { Kind::Close } else { Kind::Failure(Failure::Timeout) };
+            journal.add(number, kind, !number);
+            classes[usize::from(is_routine)].push(number);
+        }
+        let kept = classes.each_mut().map(|all| all.split_off(all.len().saturating_sub(capacity)));
+        prop_assert_eq!(journal.forgotten(), classes.concat().into_iter().max().unwrap_or(0));
+        for cursor in 0..125 {
+            let next = kept.concat().into_iter().filter(|number| *number > cursor).min();
+            prop_assert_eq!(journal.after(cursor).copied(), next.map(|number| (number, !number)));
+        }
+    }
+}
+
+#[test]
+fn a_clean_close_is_no_failure() {
+    let mut pair = Pair::connected(Shape::usual());
+    for index in 0..2 {
+        pair.0[index].close(false);
+        pair.settle([true; 2]);
+    }
+    assert_eq!(events(&pair, 0), [Kind::Connect, Kind::Close]);
+    assert_eq!(events(&pair, 1), [Kind::Close]);
+}
+
+#[test]
+fn a_handshake_that_tcp_replaces_is_no_failure() {
+    let why = Failure::Timeout;
+    let ended = |state| Change::State(State::Aborted(why), state).event(Role::Initiator);
+    assert_eq!(ended(State::Replaced(why)), None);
+    assert_eq!(ended(State::Refused(why)), Some(Kind::Failure(why)));
+}
+
+#[test]
+fn each_reason_has_its_own_total() {
+    let mut expected = uapi::rdmafd_reasons::default();
+    expected.fallbacks[uapi::RDMAFD_FAILURE_TCP_CLIENT as usize] = 2;
+    expected.failures[uapi::RDMAFD_FAILURE_KILLED as usize] = 1;
+    expected.rejections[uapi::RDMAFD_REFUSAL_BUSY as usize] = 1;
+    let mut totals = uapi::rdmafd_reasons::default();
+    for kind in [
+        Kind::Fallback(Failure::TcpClient),
+        Kind::Connect,
+        Kind::Failure(Failure::Killed),
+        Kind::Rejection(Refusal::Busy),
+        Kind::Fallback(Failure::TcpClient),
+    ] {
+        kind.count(&mut totals);
+    }
+    let parts = |own: uapi::rdmafd_reasons| (own.fallbacks, own.failures, own.rejections);
+    assert_eq!(parts(totals), parts(expected));
+}
+
+#[test]
+fn only_a_peers_violation_reaches_the_kernels_log() {
+    assert!(Kind::Failure(Failure::Protocol).complaint().is_some());
+    assert!(Kind::Rejection(Refusal::Version).complaint().is_some());
+    assert_eq!(Kind::Failure(Failure::PeerReset).complaint(), None);
+    assert_eq!(Kind::Rejection(Refusal::Forbidden).complaint(), None);
+}
+
+#[test]
+fn an_operator_manages_its_own_or_as_an_administrator_its_namespace() {
+    for is_admin in [false, true] {
+        let operator = Operator {
+            net: "here",
+            user: 7,
+            is_admin,
+        };
+        assert!(operator.may_manage("here", 7));
+        assert_eq!(operator.may_manage("here", 8), is_admin);
+        assert!(!operator.may_manage("there", 7));
+    }
+}
