@@ -2,3 +2,4 @@
 # Wireshark loads the dissector unasked when LIBDIR is the distribution's own.
 
 files += $(call into,$(LIBDIR)/wireshark/plugins,lib/cli/wireshark/rdmafd.lua)
+files += $(call into,$(DATADIR)/rdmafd,lib/cli/monitoring/*)

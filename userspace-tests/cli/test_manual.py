@@ -5,7 +5,7 @@ import re
 
 from guest import Case, output
 
-COMMANDS = "run", "listen", "connect", "ls", "doctor", "check"
+COMMANDS = "run", "listen", "connect", "ls", "top", "events", "stat", "kill", "doctor", "check"
 COMPLETE = """
     . /usr/share/bash-completion/completions/rdmafd
     COMP_WORDS=(rdmafd "$@") COMP_CWORD=$#

@@ -25,8 +25,14 @@ _rdmafd() {
             rdmafd,doctor)
                 cmd="rdmafd__subcmd__doctor"
                 ;;
+            rdmafd,events)
+                cmd="rdmafd__subcmd__events"
+                ;;
             rdmafd,help)
                 cmd="rdmafd__subcmd__help"
+                ;;
+            rdmafd,kill)
+                cmd="rdmafd__subcmd__kill"
                 ;;
             rdmafd,listen)
                 cmd="rdmafd__subcmd__listen"
@@ -37,6 +43,12 @@ _rdmafd() {
             rdmafd,run)
                 cmd="rdmafd__subcmd__run"
                 ;;
+            rdmafd,stat)
+                cmd="rdmafd__subcmd__stat"
+                ;;
+            rdmafd,top)
+                cmd="rdmafd__subcmd__top"
+                ;;
             rdmafd__subcmd__help,check)
                 cmd="rdmafd__subcmd__help__subcmd__check"
                 ;;
@@ -46,8 +58,14 @@ _rdmafd() {
             rdmafd__subcmd__help,doctor)
                 cmd="rdmafd__subcmd__help__subcmd__doctor"
                 ;;
+            rdmafd__subcmd__help,events)
+                cmd="rdmafd__subcmd__help__subcmd__events"
+                ;;
             rdmafd__subcmd__help,help)
                 cmd="rdmafd__subcmd__help__subcmd__help"
+                ;;
+            rdmafd__subcmd__help,kill)
+                cmd="rdmafd__subcmd__help__subcmd__kill"
                 ;;
             rdmafd__subcmd__help,listen)
                 cmd="rdmafd__subcmd__help__subcmd__listen"
@@ -58,6 +76,12 @@ _rdmafd() {
             rdmafd__subcmd__help,run)
                 cmd="rdmafd__subcmd__help__subcmd__run"
                 ;;
+            rdmafd__subcmd__help,stat)
+                cmd="rdmafd__subcmd__help__subcmd__stat"
+                ;;
+            rdmafd__subcmd__help,top)
+                cmd="rdmafd__subcmd__help__subcmd__top"
+                ;;
             *)
                 ;;
         esac
@@ -65,7 +89,7 @@ _rdmafd() {
 
     case "${cmd}" in
         rdmafd)
-            opts="-h -V --help --version run listen connect ls doctor check help"
+            opts="-h -V --help --version run listen connect ls top events stat kill doctor check help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -176,8 +200,50 @@ _rdmafd() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        rdmafd__subcmd__events)
+            opts="-f -k -j -H -h --follow --since --kind --port --peer --pid --id --json --no-header --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --since)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --kind)
+                    COMPREPLY=($(compgen -W "connect accept fallback failure rejection close" -- "${cur}"))
+                    return 0
+                    ;;
+                -k)
+                    COMPREPLY=($(compgen -W "connect accept fallback failure rejection close" -- "${cur}"))
+                    return 0
+                    ;;
+                --port)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --peer)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --pid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --id)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         rdmafd__subcmd__help)
-            opts="run listen connect ls doctor check help"
+            opts="run listen connect ls top events stat kill doctor check help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -232,7 +298,35 @@ _rdmafd() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        rdmafd__subcmd__help__subcmd__events)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         rdmafd__subcmd__help__subcmd__help)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        rdmafd__subcmd__help__subcmd__kill)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -288,6 +382,72 @@ _rdmafd() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        rdmafd__subcmd__help__subcmd__stat)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        rdmafd__subcmd__help__subcmd__top)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        rdmafd__subcmd__kill)
+            opts="-s -a -n -q -h --port --peer --pid --id --state --all --dry-run --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --port)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --peer)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --pid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --id)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --state)
+                    COMPREPLY=($(compgen -W "idle bound listening connecting connected closed failed tcp closing stalled" -- "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -W "idle bound listening connecting connected closed failed tcp closing stalled" -- "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         rdmafd__subcmd__listen)
             opts="-4 -6 -n -q -v -e -h --allow --max-connections --ipv4 --ipv6 --no-stdin --quiet --verbose --traffic-class --exec --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -323,7 +483,7 @@ _rdmafd() {
             return 0
             ;;
         rdmafd__subcmd__ls)
-            opts="-i -j -l -H -w -c -h --info --json --listening --port --pid --no-header --watch --count --help"
+            opts="-i -j -l -s -H -w -c -h --info --json --listening --port --peer --pid --id --state --no-header --watch --count --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -333,8 +493,24 @@ _rdmafd() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --peer)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --pid)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --id)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --state)
+                    COMPREPLY=($(compgen -W "idle bound listening connecting connected closed failed tcp closing stalled" -- "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -W "idle bound listening connecting connected closed failed tcp closing stalled" -- "${cur}"))
                     return 0
                     ;;
                 --watch)
@@ -393,6 +569,102 @@ _rdmafd() {
                     ;;
                 --busy-poll)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        rdmafd__subcmd__stat)
+            opts="-j -p -o -w -c -h --json --prometheus --output --watch --count --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --watch)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -w)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --count)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -c)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        rdmafd__subcmd__top)
+            opts="-s -d -c -b -h --port --peer --pid --id --state --interval --count --sort --batch --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --port)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --peer)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --pid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --id)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --state)
+                    COMPREPLY=($(compgen -W "idle bound listening connecting connected closed failed tcp closing stalled" -- "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -W "idle bound listening connecting connected closed failed tcp closing stalled" -- "${cur}"))
+                    return 0
+                    ;;
+                --interval)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -d)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --count)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -c)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sort)
+                    COMPREPLY=($(compgen -W "throughput kernel stall" -- "${cur}"))
                     return 0
                     ;;
                 *)

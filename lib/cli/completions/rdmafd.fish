@@ -30,6 +30,10 @@ complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "run" -d 'Run an unmod
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "listen" -d 'Wait for a connection, and join it to standard input and output'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "top" -d 'Show the throughput, fast-path share and stalls of connections and processes, live'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "events" -d 'Show recent connects, fallbacks, failures and closes, or follow them'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "stat" -d 'Show totals and rates, with fallbacks and failures by reason'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "kill" -d 'Reset the selected connections'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "check" -d 'Test and measure RDMA between two hosts, and write a report; run it on both'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -63,15 +67,87 @@ complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s n -l no-stdin 
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s q -l quiet -d 'Show no progress bar'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s v -l verbose -d 'Report addresses and connections on standard error'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand connect" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -l port -d 'Show only endpoints with this port at either end' -r
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -l pid -d 'Show only endpoints that this process holds' -r
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s w -l watch -d 'List again at this interval, with rates and migrations' -r
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s c -l count -d 'Stop watching after this many listings' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -l port -d 'Select this port at either end' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -l peer -d 'Select these peers: HOST, HOST:PORT or SUBNET, separated by commas' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -l pid -d 'Select this process' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -l id -d 'Select these ids, separated by commas' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s s -l state -d 'Select these states, separated by commas' -r -f -a "idle\t''
+bound\t''
+listening\t''
+connecting\t''
+connected\t''
+closed\t''
+failed\t''
+tcp\t''
+closing\t''
+stalled\t''"
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s w -l watch -d 'Look again at this interval' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s c -l count -d 'Stop watching after this many times' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s i -l info -d 'Show what each direction is waiting for, and why connections recently failed'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s j -l json -d 'Print everything, with the module\'s totals, as one line of JSON'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s l -l listening -d 'Show only listeners'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s l -l listening -d 'Select only listeners'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s H -l no-header -d 'Leave out the heading'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand ls" -s h -l help -d 'Print help'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -l port -d 'Select this port at either end' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -l peer -d 'Select these peers: HOST, HOST:PORT or SUBNET, separated by commas' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -l pid -d 'Select this process' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -l id -d 'Select these ids, separated by commas' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -s s -l state -d 'Select these states, separated by commas' -r -f -a "idle\t''
+bound\t''
+listening\t''
+connecting\t''
+connected\t''
+closed\t''
+failed\t''
+tcp\t''
+closing\t''
+stalled\t''"
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -s d -l interval -d 'The time between updates' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -s c -l count -d 'Stop after this many updates' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -l sort -d 'What comes first' -r -f -a "throughput\t'The most bytes in both directions'
+kernel\t'The most bytes on the kernel path'
+stall\t'The longest stall'"
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -s b -l batch -d 'Print each update as plain text, as when the output is no terminal'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand top" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -l since -d 'Leave out events that are older than this' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -s k -l kind -d 'Select these kinds, separated by commas' -r -f -a "connect\t''
+accept\t''
+fallback\t''
+failure\t''
+rejection\t''
+close\t''"
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -l port -d 'Select this port at either end' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -l peer -d 'Select these peers: HOST, HOST:PORT or SUBNET, separated by commas' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -l pid -d 'Select this process' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -l id -d 'Select these ids, separated by commas' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -s f -l follow -d 'After the recent events, print new ones as they happen'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -s j -l json -d 'Print each event as one line of JSON'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -s H -l no-header -d 'Leave out the heading'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -s h -l help -d 'Print help'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand stat" -s o -l output -d 'Replace this file with the Prometheus text in one step, as a textfile collector needs' -r -F
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand stat" -s w -l watch -d 'Look again at this interval' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand stat" -s c -l count -d 'Stop watching after this many times' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand stat" -s j -l json -d 'Print one line of JSON'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand stat" -s p -l prometheus -d 'Print Prometheus text, at once and without rates'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand stat" -s h -l help -d 'Print help'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -l port -d 'Select this port at either end' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -l peer -d 'Select these peers: HOST, HOST:PORT or SUBNET, separated by commas' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -l pid -d 'Select this process' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -l id -d 'Select these ids, separated by commas' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -s s -l state -d 'Select these states, separated by commas' -r -f -a "idle\t''
+bound\t''
+listening\t''
+connecting\t''
+connected\t''
+closed\t''
+failed\t''
+tcp\t''
+closing\t''
+stalled\t''"
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -s a -l all -d 'Reset every connection, with no other option to select some'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -s n -l dry-run -d 'List the selected connections, and reset none'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -s q -l quiet -d 'Do not list the connections that were reset'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -s h -l help -d 'Print help'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand doctor" -s q -l quiet -d 'Leave out the checks that passed'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s o -l output -d 'Where to write the report [default: a new rdmafd-check-NUMBER.txt]' -r -F
@@ -80,10 +156,14 @@ complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s t -l time -d 'Ho
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s c -l connections -d 'How many connections the burst opens at once [default: 100]' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s w -l timeout -d 'How long a check may go without progress before it fails [default: 30s]' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s h -l help -d 'Print help'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "run" -d 'Run an unmodified program with its TCP connections over RDMA'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "listen" -d 'Wait for a connection, and join it to standard input and output'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "check" -d 'Test and measure RDMA between two hosts, and write a report; run it on both'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls doctor check help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "run" -d 'Run an unmodified program with its TCP connections over RDMA'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "listen" -d 'Wait for a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "top" -d 'Show the throughput, fast-path share and stalls of connections and processes, live'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "events" -d 'Show recent connects, fallbacks, failures and closes, or follow them'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "stat" -d 'Show totals and rates, with fallbacks and failures by reason'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "kill" -d 'Reset the selected connections'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "check" -d 'Test and measure RDMA between two hosts, and write a report; run it on both'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -8,16 +8,23 @@ mod check;
 mod doctor;
 mod duration;
 mod error;
+mod events;
+mod filter;
 #[cfg(test)]
 mod generated;
+mod kill;
 mod ls;
 mod netcat;
 mod program;
 mod run;
 mod shim;
+mod snapshot;
+mod stat;
 #[expect(unsafe_code)]
 mod sys;
 mod text;
+mod top;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -41,6 +48,14 @@ enum Command {
     Connect(netcat::connect::Args),
     /// List listeners and connections, with the processes that hold them
     Ls(ls::Args),
+    /// Show the throughput, fast-path share and stalls of connections and processes, live
+    Top(top::Args),
+    /// Show recent connects, fallbacks, failures and closes, or follow them
+    Events(events::Args),
+    /// Show totals and rates, with fallbacks and failures by reason
+    Stat(stat::Args),
+    /// Reset the selected connections
+    Kill(kill::Args),
     /// Check this host, and print the command that fixes each problem
     Doctor(doctor::Args),
     /// Test and measure RDMA between two hosts, and write a report; run it on both
@@ -54,6 +69,10 @@ fn main() -> ExitCode {
         Command::Listen(args) => netcat::listen::run(args).map(succeed),
         Command::Connect(args) => netcat::connect::run(args).map(succeed),
         Command::Ls(args) => ls::run(args).map(succeed),
+        Command::Top(args) => top::run(args).map(succeed),
+        Command::Events(args) => events::run(args).map(succeed),
+        Command::Stat(args) => stat::run(args).map(succeed),
+        Command::Kill(args) => kill::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Check(args) => check::run(args),
     };

@@ -2,13 +2,13 @@
 
 //! Formats names, quantities and tables for people, and prints them.
 
-use std::fmt::Write as _;
+use std::fmt::{Display, Write as _};
 use std::io::{self, Write as _};
 
 use console::{measure_text_width, pad_str, Alignment};
 use indicatif::BinaryBytes;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit, Result};
 
 /// Writes to standard output. Unlike `print!`, it cannot panic.
 pub fn print(text: &str) -> Result<()> {
@@ -45,6 +45,32 @@ pub fn harmless(name: &[u8]) -> String {
 
 pub fn bytes(count: u64) -> String {
     BinaryBytes(count).to_string()
+}
+
+/// Bytes a second, as one word.
+pub fn rate(bytes_per_second: f64) -> String {
+    bytes(bytes_per_second as u64).replace(' ', "")
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+/// Ends each line with a newline.
+pub fn join(lines: &[String]) -> String {
+    lines.iter().flat_map(|line| [line, "\n"]).collect()
+}
+
+/// A value as one line of JSON.
+pub fn json_line(value: &impl serde::Serialize) -> Result<String> {
+    let json = serde_json::to_string(value).map_err(|error| Error::new(Exit::Failure, error))?;
+    Ok(json + "\n")
+}
+
+/// Lines up rows under their headings, which are separated by spaces.
+pub fn table(headings: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let headings = headings.split(' ').map(String::from).collect();
+    columns(&Vec::from_iter([headings].into_iter().chain(rows)))
 }
 
 /// Pads the cells of each row into columns. The last column is left as it is.

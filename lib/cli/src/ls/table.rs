@@ -2,30 +2,27 @@
 
 //! A report as text: a line for each endpoint, and with `--info` more under it.
 
-use std::fmt::Display;
-
 use rdmafd::status::{Cause, State, Waiting};
 
-use super::owners::Process;
-use super::report::{Direction, Endpoint, Report};
 use super::Args;
-use crate::text;
+use crate::snapshot::owners::Process;
+use crate::snapshot::report::{Direction, Endpoint, Report};
+use crate::text::{self, or_dash};
 
-const HEADINGS: &str = "ID STATE RECV-Q SEND-Q LOCAL PEER DEVICE QP RECV-PATH SEND-PATH HELD-BY";
+const HEADINGS: &str =
+    "ID STATE RECV-Q SEND-Q LOCAL PEER DEVICE QP RECV-PATH SEND-PATH RTT HELD-BY";
 const WATCH_HEADINGS: &str =
     "ID STATE LOCAL PEER RECV/s SEND/s RECV-PATH SEND-PATH MIGRATIONS HELD-BY";
 
 pub fn lines(report: &Report, args: &Args) -> Vec<String> {
     let failures = report.failures.iter().filter(|_| args.info);
     let endpoints: Vec<_> = report.endpoints.iter().chain(failures).collect();
-    let (headings, row): (_, fn(_) -> _) = match args.watch {
+    let (headings, row): (_, fn(_) -> _) = match args.watch.interval() {
         None => (HEADINGS, row),
         Some(_) => (WATCH_HEADINGS, watch_row),
     };
 
-    let mut rows = vec![headings.split(' ').map(String::from).collect()];
-    rows.extend(endpoints.iter().copied().map(row));
-    let mut rows = text::columns(&rows).into_iter();
+    let mut rows = text::table(headings, endpoints.iter().copied().map(row)).into_iter();
     let mut lines = Vec::from_iter(rows.next().filter(|_| !args.no_header));
     for (endpoint, row) in endpoints.into_iter().zip(rows) {
         lines.push(row);
@@ -36,8 +33,13 @@ pub fn lines(report: &Report, args: &Args) -> Vec<String> {
     lines
 }
 
+/// The heading, and a line for each endpoint.
+pub fn plain(endpoints: &[&Endpoint]) -> Vec<String> {
+    text::table(HEADINGS, endpoints.iter().copied().map(row))
+}
+
 fn row(endpoint: &Endpoint) -> Vec<String> {
-    let (receive_queue, send_queue) = if endpoint.is_listener() {
+    let (receive_queue, send_queue) = if endpoint.is(State::Listening) {
         (endpoint.queued.into(), endpoint.backlog.into())
     } else {
         (endpoint.receive.queued, endpoint.send.queued)
@@ -54,6 +56,7 @@ fn row(endpoint: &Endpoint) -> Vec<String> {
         or_dash(endpoint.qp_number),
         path(endpoint, &endpoint.receive),
         path(endpoint, &endpoint.send),
+        or_dash(endpoint.rtt_us.map(|rtt| format!("{rtt}us"))),
         holders(endpoint),
     ]
 }
@@ -61,9 +64,8 @@ fn row(endpoint: &Endpoint) -> Vec<String> {
 fn watch_row(endpoint: &Endpoint) -> Vec<String> {
     let Endpoint { send, receive, .. } = endpoint;
     let rate = |direction: &Direction| {
-        let recent = direction.recent.as_ref().filter(|_| has_stream(endpoint));
-        let rate = recent.map(|recent| text::bytes((recent.bytes as f64 / recent.seconds) as u64));
-        or_dash(rate.map(|rate| rate.replace(' ', "")))
+        let recent = direction.recent.as_ref().filter(|_| endpoint.has_stream());
+        or_dash(recent.map(|recent| text::rate(recent.bytes as f64 / recent.seconds)))
     };
     let total = send.migrations + receive.migrations;
     let recent = send.recent.iter().chain(&receive.recent);
@@ -85,23 +87,9 @@ fn watch_row(endpoint: &Endpoint) -> Vec<String> {
     ]
 }
 
-fn or_dash(value: Option<impl Display>) -> String {
-    value.map_or_else(|| "-".into(), |value| value.to_string())
-}
-
-fn has_stream(endpoint: &Endpoint) -> bool {
-    let states = [
-        State::Connecting,
-        State::Connected,
-        State::Closed,
-        State::Failed,
-    ];
-    states.map(State::name).contains(&endpoint.state)
-}
-
 /// The path, and why the direction last left the fast one.
 fn path(endpoint: &Endpoint, direction: &Direction) -> String {
-    if !has_stream(endpoint) {
+    if !endpoint.has_stream() {
         "-".into()
     } else if [Cause::None, Cause::Resize]
         .map(Cause::name)
@@ -115,13 +103,8 @@ fn path(endpoint: &Endpoint, direction: &Direction) -> String {
 
 fn holders(endpoint: &Endpoint) -> String {
     let mut holders: Vec<_> = endpoint.processes.iter().map(process).collect();
-    let others = endpoint.held_by.iter().filter(|&&what| what != "file");
-    holders.extend(others.map(|&what| what.into()));
-    if holders.is_empty() {
-        // A file that no visible process has is another user's, or in flight on a Unix socket.
-        return or_dash(endpoint.held_by.first().map(|_| "unseen"));
-    }
-    holders.join(" ")
+    holders.extend(endpoint.other_holders().into_iter().map(String::from));
+    or_dash(Some(holders.join(" ")).filter(|list| !list.is_empty()))
 }
 
 fn process(process: &Process) -> String {
@@ -145,7 +128,7 @@ fn details(endpoint: &Endpoint) -> Vec<String> {
     let mut lines = vec![format!(
         "uid={uid} transports={transports} memory={memory} registered={registered}"
     )];
-    if has_stream(endpoint) {
+    if endpoint.has_stream() {
         lines.extend(direction("send", &endpoint.send));
         lines.extend(direction("receive", &endpoint.receive));
     }

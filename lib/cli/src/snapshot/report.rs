@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What `rdmafd ls` knows, in the shape of its JSON.
+//! A snapshot, in the shape of the JSON of `rdmafd ls`.
 //!
 //! Scripts depend on these names: add fields, and never change one. `docs/cli.md` describes them.
 
@@ -8,26 +8,29 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
-use rdmafd::status::{self, DirectionStatus, Info, State};
-use rdmafd::{Family, Status};
+use rdmafd::status::{self, DirectionStatus, Info, Reason, State, Waiting};
+use rdmafd::{Errno, Family, Status};
 use serde::Serialize;
 
 use super::owners::Process;
 use crate::text::harmless;
+
+/// A direction that waits for this long, and makes no progress, is stalled.
+const STALL: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 pub struct Report {
     pub endpoints: Vec<Endpoint>,
     /// Records of connections that failed, and that nothing holds any more.
     pub failures: Vec<Endpoint>,
-    totals: Counters,
-    memory: Memory,
+    pub totals: Counters,
+    pub memory: Memory,
 }
 
 #[derive(Serialize)]
-struct Memory {
+pub struct Memory {
     used: u64,
-    limit: u64,
+    pub limit: u64,
     pinned: u64,
 }
 
@@ -45,6 +48,7 @@ pub struct Endpoint {
     pub device: Option<String>,
     pub device_port: Option<u32>,
     pub qp_number: Option<u32>,
+    pub rtt_us: Option<u128>,
     pub queued: u32,
     pub backlog: u32,
     /// The name of an errno.
@@ -59,7 +63,7 @@ pub struct Endpoint {
 
 #[derive(Serialize)]
 pub struct Address {
-    address: IpAddr,
+    pub address: IpAddr,
     pub port: u16,
     scope_id: u32,
 }
@@ -100,14 +104,22 @@ pub struct Direction {
 pub struct Recent {
     pub seconds: f64,
     pub bytes: u64,
+    pub fast_bytes: u64,
+    pub kernel_bytes: u64,
     pub migrations: u64,
 }
 
 macro_rules! counters {
     ($($name:ident)*) => {
         #[derive(Serialize)]
-        struct Counters {
+        pub struct Counters {
             $($name: u64,)*
+        }
+
+        impl Counters {
+            pub fn named(&self) -> impl IntoIterator<Item = (&'static str, u64)> {
+                [$((stringify!($name), self.$name)),*]
+            }
         }
 
         impl From<&status::Counters> for Counters {
@@ -175,17 +187,11 @@ impl Endpoint {
             device: status.device.as_ref().map(|name| harmless(name.as_bytes())),
             device_port: status.device.as_ref().map(|_| status.port),
             qp_number: status.qp_number,
+            rtt_us: send.rtt.map(|rtt| rtt.as_micros()),
             queued: status.queued,
             backlog: status.backlog,
-            error: status
-                .error
-                .map(|errno| format!("{:?}", nix::Error::from_raw(errno.0))),
-            failure: (status.failure != status::Failure::None).then(|| Failure {
-                kind: status.failure.name(),
-                code: status.failure_code,
-                detail: status.failure_detail,
-                message: status.reason().to_string(),
-            }),
+            error: status.error.map(errno_name),
+            failure: Failure::new(status.reason()),
             memory: status.memory,
             registered: status.registered,
             send: Direction::new(send, send.cursor.saturating_sub(send.acknowledged)),
@@ -194,8 +200,45 @@ impl Endpoint {
         }
     }
 
-    pub fn is_listener(&self) -> bool {
-        self.state == State::Listening.name()
+    pub fn is(&self, state: State) -> bool {
+        self.state == state.name()
+    }
+
+    /// Whether it is, or was, an RDMA connection.
+    pub fn has_stream(&self) -> bool {
+        use State::*;
+        let states = [Connecting, Connected, Closed, Failed];
+        states.into_iter().any(|state| self.is(state))
+    }
+
+    /// The direction that has been stalled for longest, if any.
+    pub fn stall(&self) -> Option<&Direction> {
+        let is_live = self.is(State::Connecting) || self.is(State::Connected);
+        let is_stalled = |direction: &&Direction| {
+            is_live
+                && direction.waiting != Waiting::Nothing.name()
+                && direction.idle_seconds >= STALL.as_secs_f64()
+        };
+        let stalled = [&self.send, &self.receive].into_iter().filter(is_stalled);
+        stalled.max_by(|a, b| a.idle_seconds.total_cmp(&b.idle_seconds))
+    }
+
+    /// The process that most likely uses it: one on the fast path, or else the one with the highest pid.
+    pub fn user(&self) -> Option<&Process> {
+        let lease = self.send.holder_pid.or(self.receive.holder_pid);
+        let holder = self.processes.iter().find(|own| Some(own.pid) == lease);
+        holder.or(self.processes.last())
+    }
+
+    /// What holds it, apart from the processes that can be seen.
+    pub fn other_holders(&self) -> Vec<&'static str> {
+        let mut others = self.held_by.clone();
+        others.retain(|&what| what != "file");
+        // A file that no visible process has is another user's, or in flight on a Unix socket.
+        if others.is_empty() && self.processes.is_empty() && !self.held_by.is_empty() {
+            others.push("unseen");
+        }
+        others
     }
 
     /// Notes what has happened since the previous listing, in which it was `before` or absent.
@@ -205,6 +248,21 @@ impl Endpoint {
         self.receive
             .compare(before.map(|status| &status.receive), elapsed);
     }
+}
+
+impl Failure {
+    pub fn new(reason: Reason) -> Option<Self> {
+        (reason.failure() != status::Failure::None).then(|| Self {
+            kind: reason.failure().name(),
+            code: reason.code(),
+            detail: reason.detail(),
+            message: reason.to_string(),
+        })
+    }
+}
+
+pub fn errno_name(errno: Errno) -> String {
+    format!("{:?}", nix::Error::from_raw(errno.0))
 }
 
 impl Direction {
@@ -231,11 +289,15 @@ impl Direction {
     }
 
     fn compare(&mut self, before: Option<&DirectionStatus>, elapsed: Duration) {
-        let (wire, migrations) = before.map_or((0, 0), |before| (before.wire, before.migrations));
+        let growth = |now: u64, then: fn(&DirectionStatus) -> u64| {
+            now.saturating_sub(before.map_or(0, then))
+        };
         self.recent = Some(Recent {
             seconds: elapsed.as_secs_f64(),
-            bytes: self.wire.saturating_sub(wire),
-            migrations: self.migrations.saturating_sub(migrations),
+            bytes: growth(self.wire, |then| then.wire),
+            fast_bytes: growth(self.fast_bytes, |then| then.fast_bytes),
+            kernel_bytes: growth(self.kernel_bytes, |then| then.kernel_bytes),
+            migrations: growth(self.migrations, |then| then.migrations),
         });
     }
 }

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The module's totals and this namespace's endpoints, at one moment.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use rdmafd::status::{State, Waiting};
+
+use crate::error::Result;
+use crate::snapshot::report::Report;
+use crate::snapshot::{self, Observer};
+
+/// Every counter with its meaning, in the order of the table.
+pub const COUNTERS: &[(&str, &str)] = &[
+    ("sent_bytes", "Stream bytes posted to an RDMA device."),
+    (
+        "received_bytes",
+        "Stream bytes that arrived from an RDMA device.",
+    ),
+    ("fast_bytes", "Bytes written or read on the fast path."),
+    ("kernel_bytes", "Bytes written or read on the kernel path."),
+    (
+        "copied_bytes",
+        "Bytes on the kernel path that the kernel copied.",
+    ),
+    ("migrations", "Times that a direction left the fast path."),
+    ("work_requests", "Requests posted to a send queue."),
+    ("completions", "Completions of sends and of receives."),
+    ("interrupts", "Completion events from a device."),
+    (
+        "wakeups",
+        "Times that a sleeping or polling process was woken.",
+    ),
+    ("connections", "RDMA handshakes completed."),
+    ("fallbacks", "Connects and accepts that went to TCP."),
+    ("failures", "Handshakes and connections that failed."),
+    ("rejections", "Requests that a listener refused."),
+    (
+        "protocol_errors",
+        "Connections reset because the peer broke the protocol.",
+    ),
+    (
+        "limit_hits",
+        "Times that a user was refused something for being at a limit.",
+    ),
+];
+
+/// Figures by name.
+pub type Totals = BTreeMap<&'static str, u64>;
+
+/// Adds up the figures that have the same key.
+pub fn sum<K: Ord>(figures: impl IntoIterator<Item = (K, u64)>) -> BTreeMap<K, u64> {
+    let mut sums = BTreeMap::new();
+    for (key, figure) in figures {
+        *sums.entry(key).or_default() += figure;
+    }
+    sums
+}
+
+pub struct Sample {
+    pub taken: Instant,
+    pub counters: Totals,
+    /// The parts of the counters that are kept by reason.
+    pub reasons: BTreeMap<&'static str, Totals>,
+    pub report: Report,
+}
+
+impl Sample {
+    pub fn take() -> Result<Self> {
+        let (taken, reasons) = (Instant::now(), snapshot::open()?.reasons());
+        let reasons = reasons.map_err(|errno| snapshot::refused("count by reason", errno))?;
+        let report = Observer::default().look(|_| true)?;
+        let fallbacks = sum(reasons.fallbacks.iter().map(|(why, n)| (why.name(), *n)));
+        let failures = sum(reasons.failures.iter().map(|(why, n)| (why.name(), *n)));
+        let rejections = sum(reasons.rejections.iter().map(|(why, n)| (why.name(), *n)));
+        let mut counters = Totals::from_iter(report.totals.named());
+        counters.insert("limit_hits", reasons.limit_hits);
+        let reasons = [
+            ("fallbacks", fallbacks),
+            ("failures", failures),
+            ("rejections", rejections),
+        ];
+
+        // These are summed here, so that each agrees with its reasons.
+        counters.extend(
+            reasons
+                .iter()
+                .map(|(name, parts)| (*name, parts.values().sum())),
+        );
+        Ok(Self {
+            taken,
+            counters,
+            reasons: reasons.into(),
+            report,
+        })
+    }
+
+    /// How many endpoints are in each state.
+    pub fn endpoints(&self) -> Totals {
+        use State::*;
+        let states = [
+            Idle, Bound, Listening, Connecting, Connected, Closed, Failed, Tcp,
+        ];
+        let seen = self.report.endpoints.iter().map(|own| (own.state, 1));
+        sum(seen.chain(states.map(|state| (state.name(), 0))))
+    }
+
+    /// How many connections are stalled, by what they wait for.
+    pub fn stalled(&self) -> Totals {
+        use Waiting::*;
+        let stalls = self.report.endpoints.iter().filter_map(|own| own.stall());
+        let seen = stalls.map(|direction| (direction.waiting, 1));
+        sum(seen.chain([Reader, Credit, Network, Handshake].map(|what| (what.name(), 0))))
+    }
+}

@@ -1,0 +1,158 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""`rdmafd events`."""
+
+import errno
+import json
+import os
+import signal
+import socket
+import struct
+import time
+from datetime import datetime
+from pathlib import Path
+from subprocess import PIPE
+
+from fixtures import IN, OUT, Endpoint, ioctl
+from guest import AS_TESTER, LOCAL, ON_PEER, PEER, output, run, unused_port, wait_for
+from operator_case import (
+    AS_ROOT_OF_A_CONTAINER,
+    ODD_NAME_SHOWN,
+    TESTER,
+    OperatorCase,
+    as_tester,
+    raw_ioctl,
+)
+
+
+class Events(OperatorCase):
+    def test_a_connection_from_start_to_end(self):
+        started = time.time()
+        client, server = self.pair()
+        os.write(client.fd, bytes(1234))
+        server.read(1234)
+        client.close()
+        self.assertEqual(server.read(1), b"")
+        server.close()
+
+        events = {(event["event"], event["id"]): event for event in self.events()}
+        life = [("connect", client), ("accept", server), ("close", client), ("close", server)]
+        self.assertEqual(list(events), [(kind, end.id) for kind, end in life])
+        for event in events.values():
+            self.assertEqual((event["pid"], event["uid"], event["failure"]), (os.getpid(), 0, None))
+            self.assertEqual(event["name"] + "\n", Path("/proc/self/comm").read_text())
+            self.assertTrue(started <= datetime.fromisoformat(event["time"]).timestamp())
+            self.assertTrue(datetime.fromisoformat(event["time"]).timestamp() <= time.time())
+        first, last = events["close", client.id], events["close", server.id]
+        self.assertEqual((first["written"], first["received"], last["received"]), (1234, 0, 1234))
+        self.assertEqual(first["peer"], {"address": LOCAL, "port": self.port, "scope_id": 0})
+        self.assertEqual((first["local"], first["peer"]), (last["peer"], last["local"]))
+
+        self.assertEqual(self.events("--peer", f"local:{self.port}", "-k", "close"), [first])
+        self.assertEqual(self.events("--since", "3600s", "--id", server.id, "-k", "CLOSE"), [last])
+        for nobody in ["--peer", PEER], ["--pid", 1], ["--since", "1us"]:
+            self.assertEqual(self.events(*nobody), [])
+
+    def test_a_failure_outlasts_its_process(self):
+        client = self.start("rdmafd", "connect", LOCAL, self.port, stderr=PIPE)
+        self.assertEqual(client.wait(), 5)
+        (event,) = self.events()
+        facts = event["event"], event["pid"], event["name"], event["error"]
+        self.assertEqual(facts, ("failure", client.pid, "rdmafd", "ECONNREFUSED"))
+        self.assertRegex(
+            output("rdmafd", "events", "-H", "--port", self.port),
+            rf"^\d+-\d+-\d+ [\d:.]+ +failure +{event['id']} +{LOCAL}:\d+ +{LOCAL}:{self.port} +"
+            rf'\("rdmafd",pid={client.pid},uid=0\) +error=ECONNREFUSED reason=cm-event .*REJECTED',
+        )
+
+    def test_each_fallback_has_its_reason(self):
+        for host, reason in (LOCAL, "cm-event"), ("127.0.0.1", "loopback"):
+            self.port = unused_port()
+            client, _ = self.fallen_back(host)
+            (event,) = self.events()
+            facts = event["event"], event["id"], event["failure"]["kind"], event["peer"]["address"]
+            self.assertEqual(facts, ("fallback", client.id, reason, host))
+
+        self.port = unused_port()
+        plain = self.enterContext(socket.socket())
+        listener = self.adopting(plain)
+        plain.bind((LOCAL, self.port))
+        plain.listen()
+        ioctl(listener.fd, IN, 0x11, struct.pack("=II", 8, 0))
+        client = self.enterContext(socket.create_connection((LOCAL, self.port)))
+        listener.accept()
+        (event,) = self.events()
+        facts = event["id"], event["failure"]["kind"], event["peer"]["port"]
+        self.assertEqual(facts, (listener.id, "tcp-client", client.getsockname()[1]))
+
+    def test_a_listener_refuses_a_client(self):
+        server = self.start("rdmafd", "listen", "--allow", PEER, LOCAL, self.port)
+
+        def refused():
+            run("rdmafd", "connect", LOCAL, self.port, status=5)
+            return self.events("--kind", "rejection")
+
+        (event,) = wait_for("a rejection", refused)
+        self.assertEqual((event["pid"], event["failure"]["kind"]), (server.pid, "forbidden"))
+
+    def test_users_see_their_own(self):
+        listener = self.listener()
+        with as_tester():
+            client = Endpoint(self).connect(self.port)
+        server = listener.accept()
+
+        def seen(*prefix):
+            return [(event["id"], event["uid"]) for event in self.events(prefix=prefix)]
+
+        self.assertEqual(seen(), [(client.id, TESTER), (server.id, 0)])
+        self.assertEqual(seen(*AS_TESTER), [(client.id, TESTER)])
+        self.assertEqual(seen(*AS_TESTER, *AS_ROOT_OF_A_CONTAINER), [(client.id, 0)])
+        self.assertEqual(seen(*ON_PEER), [])
+        pids = [event["pid"] for event in self.events(prefix=["unshare", "--pid", "--fork"])]
+        self.assertEqual(pids, [None, None])
+
+    def test_a_name_stays_text(self):
+        self.take_odd_name()
+        self.pair()
+        self.assertEqual({event["name"] for event in self.events()}, {ODD_NAME_SHOWN})
+        lines = output("rdmafd", "events", "-H", "--port", self.port).splitlines()
+        self.assertEqual([f'("{ODD_NAME_SHOWN}",' in line for line in lines], [True, True])
+
+    def test_following_and_falling_behind(self):
+        client, server = self.pair()
+        command = "rdmafd", "events", "--json", "--follow", "--port", self.port
+        follower = self.start(*command, stdout=PIPE, stderr=PIPE, text=True)
+
+        def next_event():
+            event = json.loads(follower.stdout.readline())
+            return event["event"], event["id"]
+
+        self.assertEqual(next_event(), ("connect", client.id))
+        self.assertEqual(next_event(), ("accept", server.id))
+        client.close()
+        self.assertEqual(next_event(), ("close", client.id))
+
+        # More failures than are kept, of a kind that takes no time.
+        follower.send_signal(signal.SIGSTOP)
+        os.waitpid(follower.pid, os.WUNTRACED)
+        flooder, flooded = Endpoint(self), unused_port()
+        for _ in range(1100):
+            self.assertRaises(OSError, flooder.connect, flooded, "127.0.0.1")
+        server.close()
+        follower.send_signal(signal.SIGCONT)
+        self.assertEqual(next_event(), ("close", server.id))
+        self.assertIn("some may be missing", follower.stderr.readline())
+        kept = run("rdmafd", "events", "-H", "--port", flooded)
+        self.assertEqual((kept.stdout.count(b"\n"), kept.stderr), (1024, b""))
+        self.assertEqual(len(self.events()), 4)
+
+    def test_the_call_checks_its_arguments(self):
+        def call(size=128, flags=0, reserved=0):
+            request = struct.pack("=QQIIIIQ", 8, 0, 1, size, flags, reserved, 0)
+            return raw_ioctl(IN | OUT, 0x08, request)[0]
+
+        self.pair()
+        self.assertEqual(call(), errno.EFAULT)
+        for mistake in {"size": 127}, {"size": 1 << 20}, {"flags": 2}, {"reserved": 1}:
+            self.assertEqual(call(**mistake), errno.EINVAL, mistake)
+        features = struct.unpack_from("=Q", raw_ioctl(OUT, 0x00, bytes(232))[1], 8)[0]
+        self.assertEqual(features & 0x300, 0x300)
