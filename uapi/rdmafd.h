@@ -169,6 +169,13 @@ enum rdmafd_option_name {
 	 * from accept. Default 0.
 	 */
 	RDMAFD_OPT_DEFER_ACCEPT = 19,
+	/*
+	 * As TCP_NOTSENT_LOWAT: writes wait while this many bytes are unsent.
+	 * While it is set, they stay on the kernel path. Default 0: no limit.
+	 */
+	RDMAFD_OPT_UNSENT_LOWAT = 20,
+	/* As SO_MAX_PACING_RATE, in bytes a second. Default 0: no limit. */
+	RDMAFD_OPT_PACING_RATE = 21,
 };
 
 /**

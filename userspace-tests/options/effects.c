@@ -2,6 +2,8 @@
 /* What socket options do, and the values that the sweep cannot compare exactly. */
 #include "../sockcheck/echo.h"
 
+#include <linux/sockios.h>
+
 SERVER(a_mark_is_inherited_after_setuid)
 {
 	set_option(listener, SOL_SOCKET, SO_MARK, 7), set_option(listener, IPPROTO_IP, IP_TRANSPARENT, 1);
@@ -29,6 +31,37 @@ CLIENT(half_the_send_buffer_can_be_written)
 	int fd = dial(), size = option(fd, SOL_SOCKET, SO_SNDBUF) / 2;
 	CHECK(size > 16384);
 	put_pattern(fd, 0, size), tell();
+}
+
+SERVER(writes_stop_at_the_unsent_low_water_mark) { answer(listener), await(); }
+CLIENT(writes_stop_at_the_unsent_low_water_mark)
+{
+	static char bytes[4096];
+	int fd = dial(), unsent;
+	set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 16384);
+	while (poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, 500))
+		while (send(fd, bytes, sizeof bytes, MSG_DONTWAIT) > 0)
+			;
+	/* TCP may go past the mark by one large segment. */
+	CHECK(!ioctl(fd, SIOCOUTQNSD, &unsent) && unsent <= 16384 + 65536);
+	tell();
+}
+
+/* Only the least time is checked, which no slow machine can break. */
+SERVER(a_pacing_rate_is_kept)
+{
+	int fd = answer(listener);
+	get_pattern(fd, 0, 200000), put(fd, "all");
+}
+CLIENT(a_pacing_rate_is_kept)
+{
+	struct timespec start, end;
+	int fd = dial();
+	set_option(fd, SOL_SOCKET, SO_MAX_PACING_RATE, 150000);
+	clock_gettime(CLOCK_MONOTONIC, &start);
+	put_pattern(fd, 0, 200000), get(fd, "all");
+	clock_gettime(CLOCK_MONOTONIC, &end);
+	CHECK(end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) / 1e9 > 0.5);
 }
 
 ECHOED(the_peer_has_one_name)

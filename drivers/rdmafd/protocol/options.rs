@@ -3,7 +3,7 @@
 //! An endpoint's options.
 
 use super::{check, direction::Direction, errno::*, uapi, wire::MIN_RING, Result};
-use core::time::Duration;
+use core::{num::NonZeroU64, time::Duration};
 
 /// The largest ring of ours. rxe registers no more than this at once.
 pub const MAX_RING: u32 = 2 << 20;
@@ -38,6 +38,8 @@ pub struct Options {
     /// Where a new stream's peek offset starts. An open stream keeps the current one.
     pub peek_offset: Option<u32>,
     pub defer_accept: Duration,
+    pub unsent_lowat: Option<u32>,
+    pub pacing_rate: Option<NonZeroU64>,
     transports: u32,
 }
 
@@ -85,6 +87,8 @@ impl Options {
             close_wait: Duration::ZERO,
             peek_offset: None,
             defer_accept: Duration::ZERO,
+            unsent_lowat: None,
+            pacing_rate: None,
             transports: Self::possible_transports(adopted),
         }
     }
@@ -152,6 +156,10 @@ impl Options {
                 self.peek_offset = unless_unset.map(narrow).transpose()?
             }
             uapi::RDMAFD_OPT_DEFER_ACCEPT => self.defer_accept = time(value),
+            uapi::RDMAFD_OPT_UNSENT_LOWAT => {
+                self.unsent_lowat = Some(narrow(value)?).filter(|bytes| *bytes != 0);
+            }
+            uapi::RDMAFD_OPT_PACING_RATE => self.pacing_rate = NonZeroU64::new(value),
             _ => return Err(ENOPROTOOPT),
         }
         Ok(())
@@ -179,6 +187,8 @@ impl Options {
             uapi::RDMAFD_OPT_CLOSE_WAIT => micros(self.close_wait),
             uapi::RDMAFD_OPT_PEEK_OFFSET => self.peek_offset.map_or(unset, u64::from),
             uapi::RDMAFD_OPT_DEFER_ACCEPT => micros(self.defer_accept),
+            uapi::RDMAFD_OPT_UNSENT_LOWAT => self.unsent_lowat.unwrap_or(0).into(),
+            uapi::RDMAFD_OPT_PACING_RATE => self.pacing_rate.map_or(0, NonZeroU64::get),
             _ => return Err(ENOPROTOOPT),
         })
     }

@@ -25,6 +25,7 @@ const PROBE_TIMEOUT: u64 = 15 * SECOND;
 const CONNECT_TIMEOUT: u64 = 30 * SECOND;
 
 // From <asm-generic/socket.h>. With a 64-bit `long`, the new timeouts have the old ones' layout.
+const SO_MAX_PACING_RATE: c_int = 47;
 const SO_ZEROCOPY: c_int = 60;
 const SO_RCVTIMEO_NEW: c_int = 66;
 const SO_SNDTIMEO_NEW: c_int = 67;
@@ -66,6 +67,8 @@ pub fn copy(from: Endpoint<'_>, to: Endpoint<'_>) -> Result<()> {
         Opt::DeferAccept,
         Opt::TrafficClass,
         Opt::ReceiveLowat,
+        Opt::UnsentLowat,
+        Opt::PacingRate,
         Opt::BusyPoll,
         Opt::FallbackTimeout,
     ]
@@ -143,6 +146,24 @@ unsafe fn pass_on(
         // TCP has rounded the time up to a retransmission.
         (IPPROTO_TCP, libc::TCP_DEFER_ACCEPT) => {
             (Opt::DeferAccept, store.number(level, name)? * SECOND)
+        }
+        // A mark that no send buffer could fill half of need not cost the fast path.
+        (IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT) => {
+            let mark = u32::try_from(store.signed(level, name)?).ok();
+            (
+                Opt::UnsentLowat,
+                mark.filter(|mark| *mark <= 2 * MAX_RING)
+                    .unwrap_or(0)
+                    .into(),
+            )
+        }
+        // The socket reads back all ones for no limit, and for any rate that 32 bits cannot hold.
+        (SOL_SOCKET, SO_MAX_PACING_RATE) => {
+            let rate = store.signed(level, name)? as u32;
+            (
+                Opt::PacingRate,
+                if rate == u32::MAX { 0 } else { rate.into() },
+            )
         }
         (IPPROTO_TCP, libc::TCP_SYNCNT) => (
             Opt::ConnectTimeout,

@@ -92,6 +92,8 @@ pub const RDMAFD_OPT_ERROR: rdmafd_option_name = 16;
 pub const RDMAFD_OPT_CLOSE_WAIT: rdmafd_option_name = 17;
 pub const RDMAFD_OPT_PEEK_OFFSET: rdmafd_option_name = 18;
 pub const RDMAFD_OPT_DEFER_ACCEPT: rdmafd_option_name = 19;
+pub const RDMAFD_OPT_UNSENT_LOWAT: rdmafd_option_name = 20;
+pub const RDMAFD_OPT_PACING_RATE: rdmafd_option_name = 21;
 pub type rdmafd_option_name = ::core::ffi::c_uint;
 #[repr(C)]
 #[repr(align(8))]

@@ -307,8 +307,8 @@ impl Session {
         self.inbound.peer_sent(sent)
     }
 
-    /// Posts everything that is due and allowed.
-    pub fn pump<T: Transport>(&mut self, transport: &mut T) -> Result {
+    /// Posts everything that is due and allowed, but no byte past the offset `limit`.
+    pub fn pump<T: Transport>(&mut self, transport: &mut T, limit: u64) -> Result {
         if self.ending == Ending::CloseDue && self.inbound.unread() > 0 {
             self.reset();
         }
@@ -334,7 +334,7 @@ impl Session {
                 self.post_control(transport, Kind::Reset, false)?;
             } else if self.outbound.switch() {
                 self.post_control(transport, Kind::Switch, false)?;
-            } else if let Some((target, length)) = self.outbound.next().filter(|_| uncorked) {
+            } else if let Some((target, length)) = self.outbound.next(limit).filter(|_| uncorked) {
                 self.post_data(transport, target, length)?;
             } else if let Some(kind) = self.take_due_control() {
                 let signal = take(&mut self.flush_due);

@@ -78,10 +78,11 @@ impl Outbound {
         self.written += length;
     }
 
-    /// The place and the greatest length of the next write.
-    pub(super) fn next(&self) -> Option<(Target, u32)> {
+    /// The place and the greatest length of the next write, which ends by the offset `limit`.
+    pub(super) fn next(&self, limit: u64) -> Option<(Target, u32)> {
         let ring = self.ring?;
-        let wanted = self.pending().min(self.credit()).min(MAX_WRITE.into());
+        let allowed = self.pending().min(limit.saturating_sub(self.sent));
+        let wanted = allowed.min(self.credit()).min(MAX_WRITE.into());
         let (index, length) = locate(ring.size(), self.sent, wanted as usize);
         let target = Target {
             address: ring.address() + index as u64,

@@ -192,13 +192,17 @@ impl<P: Platform> Engine<P> {
         for _ in 0..ROUNDS {
             self.harvest();
             self.receiver.grow_if_starved(&mut self.cx);
+            let limit = self.sender.pace(&mut self.cx);
             let (spans, region) = (self.sender.spans(), self.receiver.newest_region());
             self.cx.drive(|session, queue_pair| {
-                session.pump(&mut Poster {
-                    queue_pair,
-                    spans,
-                    region,
-                })
+                session.pump(
+                    &mut Poster {
+                        queue_pair,
+                        spans,
+                        region,
+                    },
+                    limit,
+                )
             });
             if self.cx.queue_pair().is_ok_and(|own| !own.is_iwarp()) {
                 self.round_trip
@@ -320,7 +324,7 @@ impl<P: Platform> Engine<P> {
 
     /// Does what time has made due in an open stream, and returns how long to wait until the next call.
     pub fn tick(&mut self) -> Option<Duration> {
-        self.harvest();
+        self.service();
         let (now, options, session) = (
             self.cx.platform().now(),
             *self.cx.options(),
@@ -348,6 +352,9 @@ impl<P: Platform> Engine<P> {
         if expiry.ping {
             self.round_trip.asked(self.cx.platform());
             self.cx.session_mut().ping();
+        }
+        if let Some(time) = self.sender.pacer().next_timer() {
+            expiry.look_by(time);
         }
         if self.cx.held_by() == HeldBy::Listener {
             expiry.look_by(self.admit_at);
@@ -521,8 +528,14 @@ impl<P: Platform> Engine<P> {
             self.cx.actions().wake_callers = true;
             self.cx.actions().readable |= self.receiver.is_readable(&self.cx);
         }
-        self.cx.actions().housekeeping |=
-            (old.keepalive, old.peer_timeout) != (options.keepalive, options.peer_timeout);
+        if options.unsent_lowat.is_some() {
+            self.sender.revoke(
+                &mut self.cx,
+                Revocation::Migration(uapi::RDMAFD_CAUSE_REQUEST),
+            );
+        }
+        self.cx.actions().housekeeping |= old.pacing_rate != options.pacing_rate
+            || (old.keepalive, old.peer_timeout) != (options.keepalive, options.peer_timeout);
     }
 
     /// Notes that an edge-triggered poller watches for `POLLOUT`.

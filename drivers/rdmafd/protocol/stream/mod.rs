@@ -10,8 +10,8 @@
 //! - [`engine`] holds a stream's state, and turns completions and time into [`actions`].
 //! - [`sender`] and [`receiver`] are the two directions, and [`buffers`] the registered memory.
 //! - [`context`] is what the two directions share, and [`state`] the stream's life.
-//! - [`cursor`], [`holders`], [`spans`], [`header`], [`sizing`], [`timers`] and [`round_trip`] are
-//!   their parts.
+//! - [`cursor`], [`holders`], [`spans`], [`header`], [`sizing`], [`pacer`], [`timers`] and
+//!   [`round_trip`] are their parts.
 //! - [`platform`] is what all of them need from outside, and [`change`] what they report to it.
 
 pub mod actions;
@@ -23,6 +23,7 @@ pub mod engine;
 pub mod header;
 pub mod holders;
 pub mod housekeeping;
+pub mod pacer;
 pub mod platform;
 pub mod read;
 pub mod receiver;

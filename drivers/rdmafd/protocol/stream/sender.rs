@@ -9,13 +9,14 @@ use super::{
     cursor::{Cursor, Moved, Revocation},
     header::HeaderPredictor,
     holders::Holders,
+    pacer::Pacer,
     platform::{Expense, Holder, Mapped, Pages, Platform},
     sizing,
     spans::{spare_spans, Source, Spans},
 };
 use crate::protocol::{
     direction::Direction,
-    errno::{EAGAIN, EFAULT, EPIPE},
+    errno::{EAGAIN, EBUSY, EFAULT, EPIPE},
     failure::Failure,
     link::verbs::{Mapped as _, Pages as _, QueuePair},
     outcome::Write,
@@ -53,6 +54,7 @@ pub struct Sender<P: Platform> {
     /// A writer has found no room, and is owed a wake-up when there is.
     wants_space: bool,
     headers: HeaderPredictor,
+    pacer: Pacer,
 }
 
 impl<P: Platform> Sender<P> {
@@ -69,6 +71,7 @@ impl<P: Platform> Sender<P> {
             leased_ring: None,
             wants_space: false,
             headers: HeaderPredictor::default(),
+            pacer: Pacer::default(),
         })
     }
 
@@ -82,7 +85,34 @@ impl<P: Platform> Sender<P> {
         &mut self.spans
     }
 
+    /// What holds bytes back for a pacing rate.
+    pub fn pacer(&mut self) -> &mut Pacer {
+        &mut self.pacer
+    }
+
+    /// The offset up to which bytes may be posted now.
+    pub fn pace(&mut self, cx: &mut Context<P>) -> u64 {
+        let Some(rate) = cx.options().pacing_rate else {
+            return u64::MAX;
+        };
+        let limit = self
+            .pacer
+            .release(rate, cx.session().outbound(), cx.platform().now());
+        cx.actions().housekeeping |= self.pacer.take_timer_request();
+        limit
+    }
+
     // Space in the send buffer.
+
+    /// How many bytes a write may add under the low-water mark for unsent ones.
+    fn room_below_lowat(cx: &Context<P>) -> usize {
+        let unsent = cx.session().outbound().pending();
+        match cx.options().unsent_lowat.map(u64::from) {
+            Some(lowat) if unsent >= lowat => 0,
+            Some(lowat) => ((lowat - unsent) as usize).max(ATOMIC_WRITE),
+            None => usize::MAX,
+        }
+    }
 
     fn unfinished(cx: &Context<P>) -> usize {
         let outbound = cx.session().outbound();
@@ -107,9 +137,12 @@ impl<P: Platform> Sender<P> {
         self.size < cx.options().send_ring as usize && !self.growth_denied
     }
 
-    /// Whether a write would not block. As in TCP, a third of the buffer must be free.
+    /// Whether a write would not block. As in TCP, a third of the buffer must be free, and
+    /// less than half of the low-water mark unsent.
     fn is_writable(&self, cx: &Context<P>) -> bool {
-        self.room(cx) >= self.size / 3 || self.may_grow(cx)
+        let (unsent, lowat) = (cx.session().outbound().pending(), cx.options().unsent_lowat);
+        (self.room(cx) >= self.size / 3 || self.may_grow(cx))
+            && lowat.is_none_or(|lowat| 2 * unsent < lowat.into())
     }
 
     /// Whether `poll` reports `POLLOUT`. If not, the pollers are woken once it would.
@@ -200,6 +233,10 @@ impl<P: Platform> Sender<P> {
         request: &mut uapi::rdmafd_lease,
     ) -> Result {
         self.cursor.check_free_for(holder.id())?;
+        // A lane has no place for this option, so only the kernel path can honour it.
+        if cx.options().unsent_lowat.is_some() {
+            return Err(EBUSY);
+        }
         self.revoke(cx, Revocation::Silent);
         if cx.outcome().write_ended() {
             return Err(EPIPE);
@@ -256,6 +293,7 @@ impl<P: Platform> Sender<P> {
         if self.wants_space && self.is_writable(cx) {
             self.wants_space = false;
             cx.actions().writable = true;
+            cx.actions().wake_callers = true;
         }
         let (session, size) = (cx.session(), self.size as u64);
         self.cursor
@@ -298,11 +336,14 @@ impl<P: Platform> Sender<P> {
         if self.cursor.is_claimed() {
             return Step::Busy;
         }
-        let least = wanted.min(ATOMIC_WRITE);
+        let (least, wanted) = (
+            wanted.min(ATOMIC_WRITE),
+            wanted.min(Self::room_below_lowat(cx)),
+        );
         if !cx.outcome().write_ended() && (self.grow(cx, wanted) || self.room(cx) >= least) {
             self.revoke(cx, Revocation::Migration(cause));
         }
-        let room = self.room(cx);
+        let room = self.room(cx).min(Self::room_below_lowat(cx));
         if cx.outcome().write_ended() {
             Step::Ready(Self::refuse(cx, partial))
         } else if room >= least {

@@ -126,6 +126,10 @@ named_values! {
         PeekOffset = RDMAFD_OPT_PEEK_OFFSET, "peek-offset";
         /// As `TCP_DEFER_ACCEPT`.
         DeferAccept = RDMAFD_OPT_DEFER_ACCEPT, "defer-accept";
+        /// As `TCP_NOTSENT_LOWAT`; 0 turns it off.
+        UnsentLowat = RDMAFD_OPT_UNSENT_LOWAT, "unsent-lowat";
+        /// As `SO_MAX_PACING_RATE`, in bytes a second; 0 turns it off.
+        PacingRate = RDMAFD_OPT_PACING_RATE, "pacing-rate";
     }
 }
 

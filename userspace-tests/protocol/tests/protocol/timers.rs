@@ -10,6 +10,7 @@ use rdmafd_protocol::options::Options;
 use rdmafd_protocol::stream::state::State;
 use rdmafd_protocol::stream::wait::Runtime;
 use rdmafd_protocol::stream::write::linger;
+use rdmafd_protocol::uapi;
 use rdmafd_protocol::wire::Kind;
 
 use crate::sim::app::Path;
@@ -183,4 +184,45 @@ fn on_iwarp_only_a_probe_measures_the_round_trip() {
     ]);
     pair.settle([true; 2]);
     assert!((9..14).contains(&round_trip(&pair).as_millis()));
+}
+
+#[test]
+fn a_paced_stream_keeps_its_rate_until_its_last_byte() {
+    for rate in [2000, 100_000, 20_000_000] {
+        let mut pair = pair(|options| {
+            options
+                .set(uapi::RDMAFD_OPT_PACING_RATE, rate, false)
+                .unwrap();
+            options.send_ring = 2 << 20;
+        });
+        pair.write(0, 20 * rate);
+        for _ in 0..2500 {
+            pair.wait(Duration::from_millis(4));
+            pair.settle([true; 2]);
+        }
+        let seconds = pair.host(0).now().as_secs_f64();
+        let ahead = pair.0[1].read as f64 - seconds * rate as f64;
+        let burst = (rate as f64 / 25.0).max(16_384.0);
+        assert!(ahead.abs() <= burst, "{rate} is {ahead} bytes ahead");
+
+        pair.0[0].close(false);
+        pair.wait(MINUTE);
+        while pair.0[1].ended[1].is_none() {
+            pair.settle([true; 2]);
+            pair.wait(SECOND);
+        }
+        pair.assert_whole();
+    }
+}
+
+#[test]
+fn writes_stop_at_the_unsent_low_water_mark_and_go_on_below_it() {
+    let mut pair = pair(|options| options.unsent_lowat = Some(10_000));
+    pair.write(0, 1 << 20);
+    pair.settle([false; 2]);
+    let unsent = pair.host(0).with(|engine| engine.unsent()).1;
+    assert!((10_000..14_096).contains(&unsent), "{unsent} are unsent");
+    assert!(!pair.0[0].poll().writable);
+    pair.settle([true; 2]);
+    pair.assert_whole();
 }
