@@ -27,6 +27,9 @@ fn man_page(command: &Command) -> (String, Vec<u8>) {
         .date(DATE);
     let mut page = Vec::new();
     man.render(&mut page).unwrap();
+    // mandoc warns of a line break next to a blank line.
+    let page = String::from_utf8(page).unwrap();
+    let mut page = page.replace(".br\n\n.br\n", ".sp\n").into_bytes();
     page.extend(
         if command.has_subcommands() {
             LAST_SECTIONS
