@@ -24,6 +24,9 @@ shim_falls_back() {
 	wait $!
 }
 
+kernel_logs_it() { [[ $(dmesg) == *"rdmafd: device rxe"?" refused fast registration"* ]]; }
+
 check "rdmafd doctor names the missing capability" doctor_names_it
 check "the shim falls back to TCP" shim_falls_back
+check "the kernel's log names the device" kernel_logs_it
 finish
