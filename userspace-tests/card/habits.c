@@ -138,9 +138,10 @@ TEST_F(card, device_with_only_larger_pages_is_refused)
 	int listener, client;
 
 	shell("set-habits page_size_cap=0x2000");
-	listener = listener_open(RDMA, AF_INET);
+	listener = TRY(ep_create(RDMA, AF_INET, 0));
+	ASSERT_ERRNO(EOPNOTSUPP, ep_bind(listener, local_address(AF_INET)));
 	client = ep_create_on_peer(RDMA, AF_INET, 0);
-	ASSERT_ERRNO(EOPNOTSUPP, ep_connect(client, ep_local(listener)));
+	ASSERT_ERRNO(EOPNOTSUPP, ep_connect(client, with_port(local_address(AF_INET), htons(1))));
 }
 
 TEST_F(card, contiguous_pages_share_a_scatter_entry)
