@@ -115,7 +115,8 @@ pub(super) fn start(
     if !is_routable(local.ip()) {
         return Err(Failure::Loopback);
     }
-    let iwarp = id::probe(options, net, local)?.iwarp;
+    // An endpoint that may use TCP never uses iWARP, and so can skip the probe.
+    let iwarp = !options.allow_tcp() && id::probe(options, net, local)?.iwarp;
 
     let connect = || {
         // An iWARP connection is a TCP connection, so its name must be left free for it.

@@ -8,7 +8,7 @@
 use crate::{
     abstractions::{
         os::task::{as_kernel, Net},
-        rdma::cm,
+        rdma::{cm, device::Device},
     },
     common::{
         failure::Failure,
@@ -67,6 +67,15 @@ fn clash_as_in_use(error: Error) -> Error {
     }
 }
 
+/// Fails if `device` could carry no connection.
+pub(super) fn check_fit(device: &Device) -> Result<(), Failure> {
+    if device.max_region() == 0 {
+        log::device_refused(&device.name(), "fast registration", EOPNOTSUPP);
+        return Err(Failure::UnfitDevice);
+    }
+    Ok(())
+}
+
 /// Finds the device that has `address`, whose port is ignored. It fails if that device could
 /// carry no connection.
 pub(crate) fn probe(
@@ -84,10 +93,7 @@ pub(crate) fn probe(
     const TCPMUX_PORT: u16 = 1;
     let id = bind(TCPMUX_PORT).or_else(|_: Error| bind(0))?;
     let device = id.device()?;
-    if device.max_region() == 0 {
-        log::device_refused(&device.name(), "fast registration", EOPNOTSUPP);
-        return Err(Failure::UnfitDevice);
-    }
+    check_fit(&device)?;
     Ok(Attachment {
         name: device.name(),
         port: device.port(),

@@ -21,7 +21,7 @@ use crate::{
             verbs::{self, DEPTH},
         },
     },
-    common::{options::Options, quota::Pages},
+    common::{failure::Failure, options::Options, quota::Pages},
     protocol::{
         link::handshake::own_hello,
         wire::{Hello, Refusal},
@@ -63,6 +63,11 @@ impl Link {
             id: Arc::new(id, GFP_KERNEL_ACCOUNT)?,
             domain: None,
         })
+    }
+
+    /// Fails if its device could carry no connection.
+    pub(crate) fn check_fit(&self) -> Result<(), Failure> {
+        id::check_fit(&self.device)
     }
 
     /// The name and the port of its device.

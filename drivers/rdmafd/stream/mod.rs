@@ -209,6 +209,7 @@ impl Stream {
         let room = Reservation::new()?;
         let mut lifecycle = this.lifecycle.lock();
         let (link, local) = Link::bind(options, this.identity.owner().net(), &this, local)?;
+        link.check_fit()?;
         // The caller's cgroup is at hand only now.
         let charge = link.charge_cgroup()?;
         this.slots.lock().cgroup_charge = Some(charge);
@@ -258,6 +259,7 @@ impl Stream {
     }
 
     /// How the handshake stands.
+    #[inline(always)]
     pub(crate) fn phase(&self) -> Phase {
         if self.opened.load(Relaxed) {
             return Phase::Open;

@@ -58,8 +58,11 @@ const USES_BEFORE_PROBE: u32 = 16;
 const ROLE: u32 = 0xff;
 const ONE_HOLD: u32 = ROLE + 1;
 
+/// It covers the kernel's usual limit. With a power of two, the first entries would share a TLB set
+/// with the data after the table, which every call reads too.
+const NUMBERS: usize = 1_100_000;
 /// Untouched pages cost nothing. A number beyond the end stays unknown, and on the kernel path.
-static ENTRIES: [AtomicU32; 1 << 20] = [const { AtomicU32::new(0) }; 1 << 20];
+static ENTRIES: [AtomicU32; NUMBERS] = [const { AtomicU32::new(0) }; NUMBERS];
 /// The highest number that has had a role.
 static HIGHEST: AtomicI32 = AtomicI32::new(0);
 /// How many numbers are believed to be endpoints.

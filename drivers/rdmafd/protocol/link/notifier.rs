@@ -107,6 +107,11 @@ impl<W: Word> Notifier<W> {
         self.armed.load() == 0
     }
 
+    /// Whether any thread waits in a blocking call.
+    pub fn has_callers(&self) -> bool {
+        self.callers.load() > 0
+    }
+
     /// Whether an interrupt has come that is waiting for a poller or the worker.
     pub fn is_unattended(&self) -> bool {
         self.armed.load() == 0 && self.callers.load() == 0

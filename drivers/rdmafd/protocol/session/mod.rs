@@ -356,6 +356,7 @@ impl Session {
         may_speak && self.ending != Ending::Over && self.permits.allow() && self.queue.has_room()
     }
 
+    #[inline(always)]
     fn take_due_control(&mut self) -> Option<Kind> {
         let drained = self.outbound.pending() == 0;
         self.flush_due &= self.queue.has_unsignalled();

@@ -79,6 +79,7 @@ impl Outbound {
     }
 
     /// The place and the greatest length of the next write, which ends by the offset `limit`.
+    #[inline(always)]
     pub(super) fn next(&self, limit: u64) -> Option<(Target, u32)> {
         let ring = self.ring?;
         let allowed = self.pending().min(limit.saturating_sub(self.sent));

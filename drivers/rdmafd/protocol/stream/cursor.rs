@@ -101,6 +101,7 @@ impl<P: Platform> Cursor<P> {
     }
 
     /// Takes in what the holder has committed. A corrupt control page ends its lease.
+    #[inline(always)]
     pub fn harvest(&mut self) -> Moved {
         let Mover::Leased(holder, grant) = &mut self.mover else {
             return Ok(0);
@@ -113,6 +114,7 @@ impl<P: Platform> Cursor<P> {
     }
 
     /// Lets the holder go up to `limit`, and returns whether it has passed `kick_at` already.
+    #[inline(always)]
     pub fn publish(&mut self, positions: impl FnOnce() -> (u64, u64)) -> bool {
         let Mover::Leased(holder, grant) = &mut self.mover else {
             return false;
@@ -122,7 +124,13 @@ impl<P: Platform> Cursor<P> {
     }
 
     /// Takes the cursor back without waiting for its holder. Returns `None` if it has none.
+    #[inline(always)]
     pub fn end_lease(&mut self, revocation: Revocation) -> Option<Moved> {
+        self.holder()?;
+        self.take_back(revocation)
+    }
+
+    fn take_back(&mut self, revocation: Revocation) -> Option<Moved> {
         let (holder, moved) = match replace(&mut self.mover, Mover::Idle) {
             Mover::Leased(holder, grant) => {
                 let moved = grant.revoke(&holder.lane(self.direction));

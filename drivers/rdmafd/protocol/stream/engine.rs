@@ -133,23 +133,30 @@ impl<P: Platform> Engine<P> {
 
     /// Call this just before giving the lock up. It finishes what the changes under the lock have
     /// made due, and returns the rest.
+    #[inline(always)]
     pub fn unlocking(&mut self, notifier: &Notifier<P::Word>) -> Actions {
         if self.cx.take_service_request() {
             self.service();
         }
-        if self.cx.held_by() == HeldBy::Listener && self.is_admissible() {
+        if matches!(self.cx.held_by(), HeldBy::Listener) && self.is_admissible() {
             self.cx.set_held_by(HeldBy::Backlog);
             self.cx.actions().admit = true;
         }
         let rule = self.early_wake();
         self.cx.actions().run_now |= notifier.set_early_wake(rule);
+        // A caller is counted before it takes the lock to look, so one that is not will see the change.
+        self.cx.actions().wake_callers &= notifier.has_callers();
         take(self.cx.actions())
     }
 
     /// Whether the next completion is most likely new data, and nothing here is waiting for one.
+    #[inline(always)]
     fn early_wake(&mut self) -> EarlyWake {
         let session = self.cx.session();
-        let in_use = self.cx.state() == State::Open && self.cx.held_by() == HeldBy::File;
+        let in_use = matches!(
+            (self.cx.state(), self.cx.held_by()),
+            (State::Open, HeldBy::File)
+        );
         if !in_use
             || session.is_waiting()
             || self.sender.wants_space()
@@ -223,6 +230,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Takes in what the holders have committed.
+    #[inline(always)]
     pub fn harvest(&mut self) {
         self.sender.harvest(&mut self.cx);
         self.receiver.harvest(&mut self.cx);

@@ -12,7 +12,10 @@
 //! - [`context`] is what the two directions share, and [`state`] the stream's life.
 //! - [`cursor`], [`holders`], [`spans`], [`header`], [`sizing`], [`pacer`], [`timers`] and
 //!   [`round_trip`] are their parts.
-//! - [`platform`] is what all of them need from outside, and [`change`] what they report to it.
+//! - [`platform`] is what all of them need from outside,
+//!
+//! A method that is marked to be inlined runs in every read or write, and usually finds nothing to
+//! do. As calls, those methods cost a small write a third of its speed. and [`change`] what they report to it.
 
 pub mod actions;
 pub mod buffers;

@@ -155,6 +155,7 @@ impl<P: Platform> Receiver<P> {
     }
 
     /// Asks for a larger ring if this one is what holds the peer back.
+    #[inline(always)]
     pub fn grow_if_starved(&mut self, cx: &mut Context<P>) {
         if cx.session().inbound().is_peer_starved() && self.may_replace(cx) {
             if let Some(size) = self.larger_size(cx) {
@@ -272,6 +273,7 @@ impl<P: Platform> Receiver<P> {
     }
 
     /// Whether there are `least` bytes after the first `skip`, or some and no more can come.
+    #[inline(always)]
     fn has(&self, cx: &Context<P>, skip: usize, least: usize) -> bool {
         let length = (cx.session().inbound().unread() as usize).saturating_sub(skip);
         length >= least || (length > 0 && (cx.outcome().read_ended() || self.is_full(cx)))
@@ -325,12 +327,14 @@ impl<P: Platform> Receiver<P> {
     }
 
     /// Takes in what the holder has read.
+    #[inline(always)]
     pub fn harvest(&mut self, cx: &mut Context<P>) {
         let moved = self.cursor.harvest();
         self.commit(cx, moved);
     }
 
     /// Takes the cursor back from its holder, if it has one.
+    #[inline(always)]
     pub fn revoke(&mut self, cx: &mut Context<P>, why: Revocation) {
         if let Some(moved) = self.cursor.end_lease(why) {
             if let Revocation::Migration(cause) = why {
@@ -341,6 +345,7 @@ impl<P: Platform> Receiver<P> {
         }
     }
 
+    #[inline(always)]
     fn commit(&mut self, cx: &mut Context<P>, moved: Moved) {
         match moved {
             Ok(0) => {}
@@ -350,6 +355,7 @@ impl<P: Platform> Receiver<P> {
     }
 
     /// Tells the holder how far it may read. Returns true if it needs harvesting again.
+    #[inline(always)]
     pub fn publish(&mut self, cx: &Context<P>) -> bool {
         let inbound = cx.session().inbound();
         self.cursor.publish(|| {

@@ -91,6 +91,7 @@ impl<P: Platform> Sender<P> {
     }
 
     /// The offset up to which bytes may be posted now.
+    #[inline(always)]
     pub fn pace(&mut self, cx: &mut Context<P>) -> u64 {
         let Some(rate) = cx.options().pacing_rate else {
             return u64::MAX;
@@ -124,6 +125,7 @@ impl<P: Platform> Sender<P> {
     }
 
     /// How many bytes a new span may have. Each span may keep a page for a single byte.
+    #[inline(always)]
     fn room(&self, cx: &Context<P>) -> usize {
         let most = 2 * self.size / P::PAGE_SIZE + spare_spans(cx.session().queue().depth());
         if self.spans.count() < most {
@@ -139,6 +141,7 @@ impl<P: Platform> Sender<P> {
 
     /// Whether a write would not block. As in TCP, a third of the buffer must be free, and
     /// less than half of the low-water mark unsent.
+    #[inline(always)]
     fn is_writable(&self, cx: &Context<P>) -> bool {
         let (unsent, lowat) = (cx.session().outbound().pending(), cx.options().unsent_lowat);
         (self.room(cx) >= self.size / 3 || self.may_grow(cx))
@@ -158,6 +161,7 @@ impl<P: Platform> Sender<P> {
     }
 
     /// Enlarges the buffer if `wanted` more bytes do not fit, and returns whether it did.
+    #[inline(always)]
     fn grow(&mut self, cx: &mut Context<P>, wanted: usize) -> bool {
         if self.room(cx) >= wanted || !self.may_grow(cx) {
             return false;
@@ -207,6 +211,7 @@ impl<P: Platform> Sender<P> {
     }
 
     /// Returns `ring`, after replacing it if it is not as large as the buffer is now.
+    #[inline(always)]
     fn fitting_ring<'a>(
         size: usize,
         cx: &Context<P>,
@@ -255,12 +260,14 @@ impl<P: Platform> Sender<P> {
     }
 
     /// Takes in what the holder has committed.
+    #[inline(always)]
     pub fn harvest(&mut self, cx: &mut Context<P>) {
         let moved = self.cursor.harvest();
         self.commit(cx, moved);
     }
 
     /// Takes the cursor back from its holder, if it has one.
+    #[inline(always)]
     pub fn revoke(&mut self, cx: &mut Context<P>, why: Revocation) {
         if let Some(moved) = self.cursor.end_lease(why) {
             if let Revocation::Migration(cause) = why {
@@ -272,6 +279,7 @@ impl<P: Platform> Sender<P> {
         }
     }
 
+    #[inline(always)]
     fn commit(&mut self, cx: &mut Context<P>, moved: Moved) {
         match (moved, &self.leased_ring) {
             (Err(_), _) => cx.fail(Failure::ControlPage),
@@ -289,6 +297,7 @@ impl<P: Platform> Sender<P> {
 
     /// Wakes a writer that has room again, and tells the holder how far it may go. Returns true if
     /// the holder needs harvesting again.
+    #[inline(always)]
     pub fn publish(&mut self, cx: &mut Context<P>) -> bool {
         if self.wants_space && self.is_writable(cx) {
             self.wants_space = false;
@@ -326,6 +335,7 @@ impl<P: Platform> Sender<P> {
     /// Makes room for a write of `wanted` bytes, and revokes the lease for `cause` if there is some.
     ///
     /// It runs again after every sleep, so a lease granted meanwhile is revoked too.
+    #[inline(always)]
     pub fn make_room(
         &mut self,
         cx: &mut Context<P>,
@@ -370,6 +380,7 @@ impl<P: Platform> Sender<P> {
 
     /// Claims the cursor just after [`Self::make_room`], and returns the ring and the offset to
     /// copy to. [`Self::end_copy`] must follow.
+    #[inline(always)]
     pub fn begin_copy(&mut self, cx: &Context<P>) -> Result<(Pages<P>, u64)> {
         // The buffer's own charge pays for this ring.
         let ring = Self::fitting_ring(self.size, cx, &mut self.kernel_ring, Expense::Basic(0))?;
@@ -378,6 +389,7 @@ impl<P: Platform> Sender<P> {
     }
 
     /// Adds the bytes that were `copied`, out of the `room` that there was.
+    #[inline(always)]
     pub fn end_copy(
         &mut self,
         cx: &mut Context<P>,
@@ -417,6 +429,7 @@ impl<P: Platform> Sender<P> {
     // Both paths.
 
     /// Adds bytes to the stream, whose span has been queued.
+    #[inline(always)]
     fn written(&mut self, cx: &mut Context<P>, length: u64) {
         // The time since progress counts from when there was something to send.
         if cx.session().delivered() == cx.session().outbound().written() {

@@ -84,7 +84,9 @@ pub trait Runtime {
             engine.locked(self.notifier());
             (body(&mut engine), engine.unlocking(self.notifier()))
         };
-        self.perform(actions);
+        if actions != Actions::default() {
+            self.perform(actions);
+        }
         result
     }
 
@@ -95,6 +97,7 @@ pub trait Runtime {
     }
 
     /// Services the engine, and saves the worker its run if an interrupt has come.
+    #[inline(always)]
     fn catch_up(&self, engine: &mut Engine<Self::Platform>) {
         let pollers_are_awake = self.notifier().take_woke_pollers();
         if !self.notifier().is_unattended() {
