@@ -124,9 +124,10 @@ enum rdmafd_option_name {
 	/* Silence after which the peer is probed. Default 30 s; 0 never probes. */
 	RDMAFD_OPT_KEEPALIVE = 6,
 	/*
-	 * As TCP_USER_TIMEOUT: how long data or a probe may go unanswered. To
-	 * outlast an outage of over 4 s, set it before connect or listen.
-	 * Default 0: about 4 s of retries on RoCE, and 15 s for a probe.
+	 * As TCP_USER_TIMEOUT: how long data or a probe may go unanswered.
+	 * Default 0: 15 min. With a peer that cannot resume a stream, the default is
+	 * about 4 s of retries on RoCE and 15 s for a probe, and a longer time must
+	 * be set before connect or listen.
 	 */
 	RDMAFD_OPT_PEER_TIMEOUT = 7,
 	/*
@@ -176,6 +177,11 @@ enum rdmafd_option_name {
 	RDMAFD_OPT_UNSENT_LOWAT = 20,
 	/* As SO_MAX_PACING_RATE, in bytes a second. Default 0: no limit. */
 	RDMAFD_OPT_PACING_RATE = 21,
+	/*
+	 * How long a holder's write may wait for its next read or poll, which then
+	 * saves it the kick; at most 100 ms. Default 0: every write leaves at once.
+	 */
+	RDMAFD_OPT_LAZY_KICK = 22,
 };
 
 /**
@@ -261,6 +267,8 @@ enum rdmafd_direction {
  *	nowhere else, and the kernel then keeps the ring's contents
  * @limit: the cursor may advance this far
  * @kick_at: a holder whose cursor passes this calls RDMAFD_IOC_KICK
+ * @polled: not zero while a poller is awake and moves @limit, so that a holder
+ *	can wait for that without a system call
  *
  * Positions are the low 32 bits of stream offsets and compare modulo 2^32. The
  * byte at offset N is at N modulo the ring's size.
@@ -271,7 +279,8 @@ struct rdmafd_lane {
 	__u8 holder_reserved[116];
 	__u32 limit;
 	__u32 kick_at;
-	__u8 kernel_reserved[120];
+	__u32 polled;
+	__u8 kernel_reserved[116];
 };
 
 /* The start of the control page, indexed by enum rdmafd_direction. */
@@ -501,6 +510,11 @@ enum rdmafd_waiting {
 	/* Requests are in flight; for long, if the link is dead. */
 	RDMAFD_WAITING_NETWORK = 3,
 	RDMAFD_WAITING_HANDSHAKE = 4,
+	/*
+	 * The stream has lost its link, and is suspended until it has another. The
+	 * status's failure says how, and the direction's idle time since when.
+	 */
+	RDMAFD_WAITING_RESUME = 5,
 };
 
 /* Why RDMA ended, or was not used. */
@@ -537,6 +551,8 @@ enum rdmafd_failure {
 	RDMAFD_FAILURE_DRAINING = 16,
 	/* The device lacks fast registration (IB_DEVICE_MEM_MGT_EXTENSIONS). */
 	RDMAFD_FAILURE_UNFIT_DEVICE = 17,
+	/* The device's queue pair 1 is in error, so it can make no connection. */
+	RDMAFD_FAILURE_BROKEN_DEVICE = 18,
 };
 
 /* Checks that TCP makes on a socket's packets, and that RDMA cannot make. */
@@ -611,6 +627,8 @@ struct rdmafd_direction_status {
  * @fallbacks: connects and accepts that went to TCP
  * @rejections: requests that a listener refused
  * @protocol_errors: connections reset because the peer broke the protocol
+ * @resumes: times that a stream went on over a new link
+ * @warm_connections: the part of @connections that needed no new link
  * @reserved: zero
  */
 struct rdmafd_counters {
@@ -628,7 +646,9 @@ struct rdmafd_counters {
 	__aligned_u64 fallbacks;
 	__aligned_u64 rejections;
 	__aligned_u64 protocol_errors;
-	__aligned_u64 reserved[10];
+	__aligned_u64 resumes;
+	__aligned_u64 warm_connections;
+	__aligned_u64 reserved[8];
 };
 
 /**
@@ -703,6 +723,10 @@ struct rdmafd_list {
 #define RDMAFD_FEATURE_EVENTS	(1U << 8)
 /* RDMAFD_IOC_KILL */
 #define RDMAFD_FEATURE_KILL	(1U << 9)
+/* RDMAFD_IOC_POLL and RDMAFD_OPT_LAZY_KICK */
+#define RDMAFD_FEATURE_POLLER	(1U << 10)
+/* TCP sockets can be upgraded in place. */
+#define RDMAFD_FEATURE_SOCKET	(1U << 11)
 
 /**
  * struct rdmafd_info - the module; all out
@@ -731,6 +755,8 @@ enum rdmafd_refusal {
 	RDMAFD_REFUSAL_BUSY = 3,
 	RDMAFD_REFUSAL_FORBIDDEN = 4,
 	RDMAFD_REFUSAL_RESOURCES = 5,
+	/* The request was to resume a stream that is not there. */
+	RDMAFD_REFUSAL_UNKNOWN_STREAM = 6,
 };
 
 enum rdmafd_event_kind {
@@ -746,6 +772,10 @@ enum rdmafd_event_kind {
 	RDMAFD_EVENT_REJECTION = 5,
 	/* The last descriptor of an RDMA connection has been closed. */
 	RDMAFD_EVENT_CLOSE = 6,
+	/* A connection has lost its link, for the reason given, and waits for another. */
+	RDMAFD_EVENT_SUSPEND = 7,
+	/* It goes on over a new link. */
+	RDMAFD_EVENT_RESUME = 8,
 };
 
 /**
@@ -841,6 +871,21 @@ struct rdmafd_kill {
 	__u32 reserved;
 };
 
+/**
+ * struct rdmafd_poll - lends the calling thread to its file table's holders
+ * @idle: microseconds without work after which it sleeps; 0 means the default
+ * @flags: zero
+ * @reserved: zero
+ *
+ * The thread sends what they commit and takes in what arrives, so that they need
+ * no system call. The call returns only for a signal.
+ */
+struct rdmafd_poll {
+	__aligned_u64 idle;
+	__u32 flags;
+	__u32 reserved;
+};
+
 #define RDMAFD_IOC_TYPE		0xD7
 
 /* An enum, so that binding generators see the values. */
@@ -854,6 +899,7 @@ enum rdmafd_ioctl {
 	RDMAFD_IOC_EVENTS	= _IOWR(RDMAFD_IOC_TYPE, 0x08, struct rdmafd_events),
 	RDMAFD_IOC_REASONS	= _IOR(RDMAFD_IOC_TYPE, 0x09, struct rdmafd_reasons),
 	RDMAFD_IOC_KILL		= _IOW(RDMAFD_IOC_TYPE, 0x0a, struct rdmafd_kill),
+	RDMAFD_IOC_POLL		= _IOW(RDMAFD_IOC_TYPE, 0x0b, struct rdmafd_poll),
 
 	/* On an endpoint, as the socket calls. ACCEPT returns a descriptor. */
 	RDMAFD_IOC_BIND		= _IOW(RDMAFD_IOC_TYPE, 0x10, struct rdmafd_address),

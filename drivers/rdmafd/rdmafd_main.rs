@@ -30,7 +30,6 @@ mod protocol;
 mod stream;
 
 use abstractions::os::{
-    misc,
     module::Installed,
     work::{Kind, WorkQueue},
 };
@@ -42,7 +41,7 @@ use common::{
     registry::{Registry, REGISTRY},
 };
 use endpoint::{Peers, Ports, PEERS, PORTS};
-use front::{Control, Tokens, TOKENS};
+use front::{Front, Tokens, TOKENS};
 use kernel::prelude::*;
 
 module! {
@@ -54,7 +53,7 @@ module! {
 
 /// Owns the state of each layer. The fields are dropped in this order.
 struct Rdmafd {
-    _device: Pin<KBox<misc::Registration<Control>>>,
+    _front: Front,
     _tokens: Installed<Tokens>,
     _ports: Installed<Ports>,
     _peers: Installed<Peers>,
@@ -67,7 +66,7 @@ struct Rdmafd {
 
 impl kernel::Module for Rdmafd {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        // SAFETY: Every user of this state starts from the device, which is registered last. It
+        // SAFETY: Every user of this state starts from the front, which is registered last. It
         // then holds a reference to the module, or is work that `drop` waits for. Work waits for a
         // delay only while a file or a stream holds such a reference.
         unsafe {
@@ -84,7 +83,7 @@ impl kernel::Module for Rdmafd {
                 _peers: PEERS.install(Peers::new()?)?,
                 _ports: PORTS.install(Ports::new())?,
                 _tokens: TOKENS.install(Tokens::new())?,
-                _device: KBox::pin_init(misc::Registration::new(c"rdmafd"), GFP_KERNEL)?,
+                _front: Front::register()?,
             })
         }
     }

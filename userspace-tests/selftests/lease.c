@@ -198,7 +198,8 @@ TEST_F(leased, kernels_fields_are_not_trusted)
 	for (int direction = 0; direction < 2; direction++) {
 		holder->lanes[direction].limit = 0x7fffffff;
 		holder->lanes[direction].kick_at = 0x12345678;
-		memset((void *)holder->lanes[direction].kernel_reserved, 0xff, 120);
+		memset((void *)holder->lanes[direction].kernel_reserved, 0xff,
+		       sizeof(holder->lanes[direction].kernel_reserved));
 	}
 	holder_kick(holder);
 	ASSERT_EQ(0, ep_unread(self->near.fd));

@@ -27,7 +27,12 @@ use crate::{
 use kernel::prelude::*;
 use zerocopy::FromZeros;
 
-pub(crate) struct Control;
+const FEATURES: u32 = uapi::RDMAFD_FEATURE_EVENTS
+    | uapi::RDMAFD_FEATURE_KILL
+    | uapi::RDMAFD_FEATURE_POLLER
+    | uapi::RDMAFD_FEATURE_SOCKET;
+
+pub(super) struct Control;
 
 impl misc::Control for Control {
     fn ioctl(command: u32, argument: usize) -> Result<isize> {
@@ -55,7 +60,7 @@ fn info() -> Result<uapi::rdmafd_info> {
     let account = Account::current()?;
     let mut info = uapi::rdmafd_info {
         abi_version: uapi::RDMAFD_ABI_VERSION,
-        features: (uapi::RDMAFD_FEATURE_EVENTS | uapi::RDMAFD_FEATURE_KILL).into(),
+        features: FEATURES.into(),
         memory_used: account.used(Resource::Memory) as u64,
         memory_limit: Resource::Memory.limit() as u64,
         pinned: account.used(Resource::Pinned) as u64,

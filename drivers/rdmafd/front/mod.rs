@@ -11,5 +11,21 @@ mod messages;
 mod operator;
 mod tokens;
 
-pub(crate) use control::Control;
 pub(crate) use tokens::{Tokens, TOKENS};
+
+use crate::abstractions::os::misc;
+use control::Control;
+use kernel::prelude::*;
+
+/// The ways into the driver, which are open until this is dropped.
+pub(crate) struct Front {
+    _device: Pin<KBox<misc::Registration<Control>>>,
+}
+
+impl Front {
+    pub(crate) fn register() -> Result<Self> {
+        Ok(Self {
+            _device: KBox::pin_init(misc::Registration::new(c"rdmafd"), GFP_KERNEL)?,
+        })
+    }
+}

@@ -21,6 +21,8 @@ pub const RDMAFD_HELD_BACKLOG: u32 = 4;
 pub const RDMAFD_HELD_CLOSING: u32 = 8;
 pub const RDMAFD_FEATURE_EVENTS: u32 = 256;
 pub const RDMAFD_FEATURE_KILL: u32 = 512;
+pub const RDMAFD_FEATURE_POLLER: u32 = 1024;
+pub const RDMAFD_FEATURE_SOCKET: u32 = 2048;
 pub const RDMAFD_EVENTS_WAIT: u32 = 1;
 pub const RDMAFD_IOC_TYPE: u32 = 215;
 pub type __u8 = ::core::ffi::c_uchar;
@@ -94,6 +96,7 @@ pub const RDMAFD_OPT_PEEK_OFFSET: rdmafd_option_name = 18;
 pub const RDMAFD_OPT_DEFER_ACCEPT: rdmafd_option_name = 19;
 pub const RDMAFD_OPT_UNSENT_LOWAT: rdmafd_option_name = 20;
 pub const RDMAFD_OPT_PACING_RATE: rdmafd_option_name = 21;
+pub const RDMAFD_OPT_LAZY_KICK: rdmafd_option_name = 22;
 pub type rdmafd_option_name = ::core::ffi::c_uint;
 #[repr(C)]
 #[repr(align(8))]
@@ -144,7 +147,8 @@ pub struct rdmafd_lane {
     pub holder_reserved: [__u8; 116usize],
     pub limit: __u32,
     pub kick_at: __u32,
-    pub kernel_reserved: [__u8; 120usize],
+    pub polled: __u32,
+    pub kernel_reserved: [__u8; 116usize],
 }
 impl Default for rdmafd_lane {
     fn default() -> Self {
@@ -312,6 +316,7 @@ pub const RDMAFD_WAITING_READER: rdmafd_waiting = 1;
 pub const RDMAFD_WAITING_CREDIT: rdmafd_waiting = 2;
 pub const RDMAFD_WAITING_NETWORK: rdmafd_waiting = 3;
 pub const RDMAFD_WAITING_HANDSHAKE: rdmafd_waiting = 4;
+pub const RDMAFD_WAITING_RESUME: rdmafd_waiting = 5;
 pub type rdmafd_waiting = ::core::ffi::c_uint;
 pub const RDMAFD_FAILURE_NONE: rdmafd_failure = 0;
 pub const RDMAFD_FAILURE_CM_EVENT: rdmafd_failure = 1;
@@ -331,6 +336,7 @@ pub const RDMAFD_FAILURE_KILLED: rdmafd_failure = 14;
 pub const RDMAFD_FAILURE_TCP_CLIENT: rdmafd_failure = 15;
 pub const RDMAFD_FAILURE_DRAINING: rdmafd_failure = 16;
 pub const RDMAFD_FAILURE_UNFIT_DEVICE: rdmafd_failure = 17;
+pub const RDMAFD_FAILURE_BROKEN_DEVICE: rdmafd_failure = 18;
 pub type rdmafd_failure = ::core::ffi::c_uint;
 pub const RDMAFD_GUARD_FILTER: rdmafd_guard = 1;
 pub const RDMAFD_GUARD_HOP_LIMIT: rdmafd_guard = 2;
@@ -379,7 +385,9 @@ pub struct rdmafd_counters {
     pub fallbacks: __u64,
     pub rejections: __u64,
     pub protocol_errors: __u64,
-    pub reserved: [__u64; 10usize],
+    pub resumes: __u64,
+    pub warm_connections: __u64,
+    pub reserved: [__u64; 8usize],
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -443,6 +451,7 @@ pub const RDMAFD_REFUSAL_VERSION: rdmafd_refusal = 2;
 pub const RDMAFD_REFUSAL_BUSY: rdmafd_refusal = 3;
 pub const RDMAFD_REFUSAL_FORBIDDEN: rdmafd_refusal = 4;
 pub const RDMAFD_REFUSAL_RESOURCES: rdmafd_refusal = 5;
+pub const RDMAFD_REFUSAL_UNKNOWN_STREAM: rdmafd_refusal = 6;
 pub type rdmafd_refusal = ::core::ffi::c_uint;
 pub const RDMAFD_EVENT_CONNECT: rdmafd_event_kind = 1;
 pub const RDMAFD_EVENT_ACCEPT: rdmafd_event_kind = 2;
@@ -450,6 +459,8 @@ pub const RDMAFD_EVENT_FALLBACK: rdmafd_event_kind = 3;
 pub const RDMAFD_EVENT_FAILURE: rdmafd_event_kind = 4;
 pub const RDMAFD_EVENT_REJECTION: rdmafd_event_kind = 5;
 pub const RDMAFD_EVENT_CLOSE: rdmafd_event_kind = 6;
+pub const RDMAFD_EVENT_SUSPEND: rdmafd_event_kind = 7;
+pub const RDMAFD_EVENT_RESUME: rdmafd_event_kind = 8;
 pub type rdmafd_event_kind = ::core::ffi::c_uint;
 #[repr(C)]
 #[repr(align(8))]
@@ -500,6 +511,14 @@ pub struct rdmafd_kill {
     pub flags: __u32,
     pub reserved: __u32,
 }
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rdmafd_poll {
+    pub idle: __u64,
+    pub flags: __u32,
+    pub reserved: __u32,
+}
 pub const RDMAFD_IOC_INFO: rdmafd_ioctl = 2162743040;
 pub const RDMAFD_IOC_CREATE: rdmafd_ioctl = 1074845441;
 pub const RDMAFD_IOC_IMPORT: rdmafd_ioctl = 1078515458;
@@ -508,6 +527,7 @@ pub const RDMAFD_IOC_LIST: rdmafd_ioctl = 3223377668;
 pub const RDMAFD_IOC_EVENTS: rdmafd_ioctl = 3223901960;
 pub const RDMAFD_IOC_REASONS: rdmafd_ioctl = 2190006025;
 pub const RDMAFD_IOC_KILL: rdmafd_ioctl = 1074845450;
+pub const RDMAFD_IOC_POLL: rdmafd_ioctl = 1074845451;
 pub const RDMAFD_IOC_BIND: rdmafd_ioctl = 1075369744;
 pub const RDMAFD_IOC_LISTEN: rdmafd_ioctl = 1074321169;
 pub const RDMAFD_IOC_ACCEPT: rdmafd_ioctl = 3223377682;
