@@ -14,7 +14,8 @@
 //! 3. rdma_cm's handler mutex; or a socket's lock, then `mmap_lock`
 //! 4. `Port::members`; or `Listener::state`
 //! 5. `Stream::engine`
-//! 6. The rest, of which only `Attempt::waiting_since` is held around another, `Peers::hosts`
+//! 6. `Pollers::tables`; or `Poller::inbox`
+//! 7. The rest, of which only `Attempt::waiting_since` is held around another, `Peers::hosts`
 
 mod abstractions;
 mod common;
@@ -43,6 +44,7 @@ use common::{
 use endpoint::{Peers, Ports, PEERS, PORTS};
 use front::{Front, Tokens, TOKENS};
 use kernel::prelude::*;
+use stream::{Pollers, POLLERS};
 
 module! {
     type: Rdmafd,
@@ -57,6 +59,7 @@ struct Rdmafd {
     _tokens: Installed<Tokens>,
     _ports: Installed<Ports>,
     _peers: Installed<Peers>,
+    _pollers: Installed<Pollers>,
     _registry: Installed<Registry>,
     _accounts: Installed<Accounts>,
     _events: Installed<Events>,
@@ -80,6 +83,7 @@ impl kernel::Module for Rdmafd {
                 _events: EVENTS.install(Events::new())?,
                 _accounts: ACCOUNTS.install(Accounts::new())?,
                 _registry: REGISTRY.install(Registry::new())?,
+                _pollers: POLLERS.install(Pollers::new())?,
                 _peers: PEERS.install(Peers::new()?)?,
                 _ports: PORTS.install(Ports::new())?,
                 _tokens: TOKENS.install(Tokens::new())?,

@@ -22,8 +22,13 @@ use crate::{
         uapi::{self, rdmafd_status},
     },
     endpoint::Endpoint,
-    protocol::endpoint::address::{AF_INET, AF_INET6},
+    protocol::{
+        endpoint::address::{AF_INET, AF_INET6},
+        stream::poller::DEFAULT_IDLE,
+    },
+    stream,
 };
+use core::time::Duration;
 use kernel::prelude::*;
 use zerocopy::FromZeros;
 
@@ -46,6 +51,7 @@ impl misc::Control for Control {
             RDMAFD_IOC_EVENTS => operator::events(argument),
             RDMAFD_IOC_REASONS => argument.write(&operator::reasons()).map(|()| 0),
             RDMAFD_IOC_KILL => operator::kill(argument.read()?).map(|()| 0),
+            RDMAFD_IOC_POLL => poll(argument.read()?).map(|()| 0),
             _ => Err(ENOTTY),
         })
     }
@@ -121,6 +127,14 @@ fn import(request: uapi::rdmafd_token) -> Result<isize> {
 fn revoke(request: uapi::rdmafd_token) -> Result {
     check(request.flags == 0 && request.reserved == 0)?;
     TOKENS.get().revoke(&request.token)
+}
+
+fn poll(request: uapi::rdmafd_poll) -> Result {
+    check(request.flags == 0 && request.reserved == 0)?;
+    stream::lend_thread(match request.idle {
+        0 => DEFAULT_IDLE,
+        micros => Duration::from_micros(micros),
+    })
 }
 
 fn list(argument: Argument) -> Result<isize> {

@@ -31,7 +31,12 @@ pub enum Field {
     Limit,
     /// Written by the kernel: the position past which the holder must kick.
     KickAt,
+    /// Written by the kernel: a poller moves the limit, so the holder may watch it.
+    Polled,
 }
+
+/// The longest that a holder watches a polled lane, in case the poller gets no CPU.
+pub const MAX_SPIN: core::time::Duration = core::time::Duration::from_millis(20);
 
 /// Names one grant. A lease word with epoch 0 grants nothing, so a blank page is safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,6 +198,7 @@ impl Grant {
     pub fn new(lane: &impl Memory, epoch: Epoch, cursor: u64) -> Self {
         lane.store(Field::Limit, cursor as u32);
         lane.store(Field::KickAt, cursor as u32);
+        lane.store(Field::Polled, 0);
         lane.swap_lease(epoch.word(cursor));
         Self {
             epoch,

@@ -11,6 +11,7 @@ const DEFAULT_RING: u32 = 512 << 10;
 /// TCP gives up on a closed socket whose peer reads nothing after about six minutes.
 const DEFAULT_LINGER: Duration = Duration::from_secs(15 * 60);
 const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
+const MAX_LAZY_KICK: Duration = Duration::from_millis(100);
 /// Longer times mean the same, and this one can be added to any clock.
 const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
@@ -40,6 +41,7 @@ pub struct Options {
     pub defer_accept: Duration,
     pub unsent_lowat: Option<u32>,
     pub pacing_rate: Option<NonZeroU64>,
+    pub lazy_kick: Option<Duration>,
     transports: u32,
 }
 
@@ -89,6 +91,7 @@ impl Options {
             defer_accept: Duration::ZERO,
             unsent_lowat: None,
             pacing_rate: None,
+            lazy_kick: None,
             transports: Self::possible_transports(adopted),
         }
     }
@@ -160,6 +163,10 @@ impl Options {
                 self.unsent_lowat = Some(narrow(value)?).filter(|bytes| *bytes != 0);
             }
             uapi::RDMAFD_OPT_PACING_RATE => self.pacing_rate = NonZeroU64::new(value),
+            uapi::RDMAFD_OPT_LAZY_KICK => {
+                check(time(value) <= MAX_LAZY_KICK)?;
+                self.lazy_kick = timeout;
+            }
             _ => return Err(ENOPROTOOPT),
         }
         Ok(())
@@ -189,6 +196,7 @@ impl Options {
             uapi::RDMAFD_OPT_DEFER_ACCEPT => micros(self.defer_accept),
             uapi::RDMAFD_OPT_UNSENT_LOWAT => self.unsent_lowat.unwrap_or(0).into(),
             uapi::RDMAFD_OPT_PACING_RATE => self.pacing_rate.map_or(0, NonZeroU64::get),
+            uapi::RDMAFD_OPT_LAZY_KICK => self.lazy_kick.map_or(0, micros),
             _ => return Err(ENOPROTOOPT),
         })
     }

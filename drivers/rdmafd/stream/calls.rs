@@ -24,7 +24,9 @@ use crate::{
         stream::{
             actions::Step,
             buffers::MAX_LENGTH,
+            lazy::{self, Trigger},
             platform::Holder as _,
+            poller,
             read::{read, Read},
             sizing,
             state::{HeldBy, Phase},
@@ -163,20 +165,36 @@ impl Stream {
     ///
     /// `table` is that of the `poll` that asks, if one does.
     pub(crate) fn poll(self: &Arc<Self>, table: Option<&PollTable<'_>>) -> u32 {
-        let ready = self.with(|engine| {
+        let trigger = if table.is_some_and(PollTable::is_edge_triggered) {
+            Trigger::Edge
+        } else {
+            Trigger::Level
+        };
+        let (events, look_again) = self.with(|engine| {
             if table.is_some_and(PollTable::is_edge_triggered_for_writing) {
                 engine.watch_edges();
             }
             self.catch_up(engine);
-            engine.readiness()
+            let ready = engine.readiness();
+            let events = events::mask([
+                (ready.readable, events::READABLE),
+                (ready.writable, events::WRITABLE),
+                (ready.read_hang_up, events::READ_HANG_UP),
+                (ready.hang_up, events::HANG_UP),
+                (ready.error, events::ERROR),
+            ]);
+            let reported = table.is_some_and(|table| table.wants(events));
+            if reported {
+                self.offer_to_poller(engine);
+            }
+            // A program that polls may have made its descriptor non-blocking since its last wait.
+            poller::advise_reader(engine, false);
+            (events, lazy::polled(engine, reported, trigger))
         });
-        events::mask([
-            (ready.readable, events::READABLE),
-            (ready.writable, events::WRITABLE),
-            (ready.read_hang_up, events::READ_HANG_UP),
-            (ready.hang_up, events::HANG_UP),
-            (ready.error, events::ERROR),
-        ])
+        if look_again {
+            self.identity().wake_early();
+        }
+        events
     }
 }
 
@@ -255,7 +273,10 @@ impl Stream {
 
     /// Sends what holders have committed, and the credit that they have earned.
     pub(crate) fn kick(self: &Arc<Self>) {
-        self.with(|engine| self.catch_up(engine));
+        self.with(|engine| {
+            self.offer_to_poller(engine);
+            self.catch_up(engine);
+        });
     }
 
     /// Returns an `enum rdmafd_wait_result`.

@@ -2,6 +2,7 @@
 
 //! A holder, and what it has mapped: its control page, and two ranges in which rings come and go.
 
+use super::poller::PollerRef;
 use crate::{
     abstractions::os::{
         mapping::{self, Backing, View},
@@ -51,6 +52,7 @@ static LAST_ID: Atomic<u64> = Atomic::new(0);
 pub(crate) struct Holder {
     id: u64,
     table: FileTable,
+    poller: PollerRef,
     process: Process,
     user: User,
     /// The stream's owner, who pays for the holder's memory.
@@ -84,6 +86,7 @@ impl Holder {
         let holder = Self {
             id: attach.holder,
             table: FileTable::current(),
+            poller: PollerRef::current()?,
             process: Process::current(),
             user: User::effective(),
             owner: owner.clone(),
@@ -96,6 +99,11 @@ impl Holder {
 
     pub(super) fn belongs_to(&self, table: FileTable) -> bool {
         self.table == table
+    }
+
+    /// Its file table's poller.
+    pub(super) fn poller(&self) -> &PollerRef {
+        &self.poller
     }
 
     /// Backs a mapping, or returns `None` if its offset is not this holder's.
@@ -176,6 +184,7 @@ impl Lane<'_> {
             Field::Reserving => offset_of!(uapi::rdmafd_lane, reserving),
             Field::Limit => offset_of!(uapi::rdmafd_lane, limit),
             Field::KickAt => offset_of!(uapi::rdmafd_lane, kick_at),
+            Field::Polled => offset_of!(uapi::rdmafd_lane, polled),
         };
         self.control.word32(self.base + offset)
     }

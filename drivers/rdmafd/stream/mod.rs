@@ -7,11 +7,14 @@
 
 mod calls;
 mod holder;
+mod kicks;
 mod lifecycle;
 mod platform;
+mod poller;
 
 pub(crate) use crate::protocol::stream::state::Phase;
 pub(crate) use calls::WaitPolicy;
+pub(crate) use poller::{lend_thread, Pollers, POLLERS};
 
 use crate::{
     abstractions::{
@@ -77,6 +80,7 @@ const QUEUE_MEMORY: usize = 46 << 10;
 const COMPLETIONS: u64 = 0;
 const HOUSEKEEPING: u64 = 1;
 const TEARDOWN: u64 = 2;
+const LAZY_KICK: u64 = 3;
 
 /// Where a responder's stream goes.
 pub(crate) trait Backlog: Send + Sync {
@@ -144,6 +148,8 @@ pub(crate) struct Stream {
     housekeeping_work: DelayedWork<Self, HOUSEKEEPING>,
     #[pin]
     teardown_work: Work<Self, TEARDOWN>,
+    #[pin]
+    lazy_kick_work: DelayedWork<Self, LAZY_KICK>,
 
     _queues: Charge,
     _module: ModuleRef,
@@ -156,6 +162,7 @@ impl_has_work! {
 impl_has_delayed_work! {
     impl HasDelayedWork<Self, HOUSEKEEPING> for Stream { self.housekeeping_work }
     impl HasDelayedWork<Self, COMPLETIONS> for Stream { self.completion_work }
+    impl HasDelayedWork<Self, LAZY_KICK> for Stream { self.lazy_kick_work }
 }
 
 impl Stream {
@@ -187,6 +194,7 @@ impl Stream {
             completion_work <- new_delayed_work!("rdmafd::completions"),
             housekeeping_work <- new_delayed_work!("rdmafd::housekeeping"),
             teardown_work <- new_work!("rdmafd::teardown"),
+            lazy_kick_work <- new_delayed_work!("rdmafd::lazy_kick"),
             _queues: queues,
             _module: ModuleRef::new(),
         });
@@ -398,6 +406,9 @@ impl Runtime for Arc<Stream> {
         } else if actions.run_soon {
             Stream::run_soon(self.as_arc_borrow());
         }
+        if actions.lazy_timer {
+            self.set_lazy_timer();
+        }
         if actions.admit {
             self.admit();
         }
@@ -424,11 +435,12 @@ impl Runtime for Arc<Stream> {
     }
 
     fn relax(&self) {
-        if task::has_cpu_to_itself() {
-            kernel::processor::cpu_relax();
-        } else {
-            task::yield_cpu();
-        }
+        task::relax();
+    }
+
+    #[inline(always)]
+    fn wake_poller(&self, holder: &Arc<holder::Holder>) -> bool {
+        holder.poller().hand_over(|| self.clone())
     }
 }
 

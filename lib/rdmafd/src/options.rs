@@ -80,6 +80,12 @@ impl Options {
         self.set(Opt::BusyPoll, microseconds(time))
     }
 
+    /// Lets a small write that follows a read wait for the next read or poll, which saves its system
+    /// call. If neither comes, it leaves after `time`: at most 100 ms. Zero, the default, is off.
+    pub fn lazy_kick(&mut self, time: Duration) -> &mut Self {
+        self.set(Opt::LazyKick, microseconds(time))
+    }
+
     /// The IP type-of-service byte, whose upper six bits are the DSCP. By default the host decides.
     pub fn traffic_class(&mut self, class: u8) -> &mut Self {
         self.set(Opt::TrafficClass, class.into())

@@ -110,11 +110,20 @@ pub(crate) struct PollTable<'a> {
 }
 
 impl PollTable<'_> {
-    /// Whether the caller is an epoll entry with `EPOLLET` and `EPOLLOUT`.
-    pub(crate) fn is_edge_triggered_for_writing(&self) -> bool {
+    /// Whether the caller has asked for any of `events`.
+    pub(crate) fn wants(&self, events: u32) -> bool {
         // SAFETY: By the invariant, the table is null or valid.
-        let requested = unsafe { self.table.as_ref() }.map_or(0, |table| table._key);
-        requested & EDGE_TRIGGERED != 0 && requested & events::WRITABLE != 0
+        unsafe { self.table.as_ref() }.is_some_and(|table| table._key & events != 0)
+    }
+
+    /// Whether the caller is an epoll entry with `EPOLLET`.
+    pub(crate) fn is_edge_triggered(&self) -> bool {
+        self.wants(EDGE_TRIGGERED)
+    }
+
+    /// Whether it also has `EPOLLOUT`.
+    pub(crate) fn is_edge_triggered_for_writing(&self) -> bool {
+        self.is_edge_triggered() && self.wants(events::WRITABLE)
     }
 
     /// Has the caller woken by `queue`.

@@ -20,6 +20,8 @@ pub struct Actions {
     pub run_now: bool,
     /// Have the next poller run the engine, or the worker after [`RUN_SOON`].
     pub run_soon: bool,
+    /// Set the lazy kick's timer to that option's time from now.
+    pub lazy_timer: bool,
     /// Run the timers, and the work on receive rings, now.
     pub housekeeping: bool,
     /// Put the stream in its listener's backlog.

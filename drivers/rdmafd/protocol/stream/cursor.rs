@@ -6,7 +6,7 @@ use super::platform::{Holder, Platform};
 use crate::protocol::{
     direction::Direction,
     errno::EBUSY,
-    lane::{CorruptControlPage, Epoch, Grant},
+    lane::{CorruptControlPage, Epoch, Field, Grant, Memory},
     options::micros,
     uapi, Result,
 };
@@ -121,6 +121,14 @@ impl<P: Platform> Cursor<P> {
         };
         let (limit, kick_at) = positions();
         grant.publish(&holder.lane(self.direction), limit, kick_at)
+    }
+
+    /// Tells the holder whether it may wait for its limit without a system call.
+    pub fn set_polled(&self, polled: bool) {
+        if let Mover::Leased(holder, _) = &self.mover {
+            let lane = holder.lane(self.direction);
+            lane.store(Field::Polled, polled.into());
+        }
     }
 
     /// Takes the cursor back without waiting for its holder. Returns `None` if it has none.

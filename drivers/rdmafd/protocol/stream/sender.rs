@@ -9,6 +9,7 @@ use super::{
     cursor::{Cursor, Moved, Revocation},
     header::HeaderPredictor,
     holders::Holders,
+    kicks::Kicks,
     pacer::Pacer,
     platform::{Expense, Holder, Mapped, Pages, Platform},
     sizing,
@@ -54,6 +55,7 @@ pub struct Sender<P: Platform> {
     /// A writer has found no room, and is owed a wake-up when there is.
     wants_space: bool,
     headers: HeaderPredictor,
+    kicks: Kicks,
     pacer: Pacer,
 }
 
@@ -71,6 +73,7 @@ impl<P: Platform> Sender<P> {
             leased_ring: None,
             wants_space: false,
             headers: HeaderPredictor::default(),
+            kicks: Kicks::default(),
             pacer: Pacer::default(),
         })
     }
@@ -83,6 +86,11 @@ impl<P: Platform> Sender<P> {
     /// The bytes that have been written and are not complete.
     pub fn spans(&mut self) -> &mut Spans<P> {
         &mut self.spans
+    }
+
+    /// Who harvests a write that comes without a kick.
+    pub fn kicks(&mut self) -> &mut Kicks {
+        &mut self.kicks
     }
 
     /// What holds bytes back for a pacing rate.
@@ -305,8 +313,21 @@ impl<P: Platform> Sender<P> {
             cx.actions().wake_callers = true;
         }
         let (session, size) = (cx.session(), self.size as u64);
-        self.cursor
-            .publish(|| (session.outbound().completed() + size, session.pump_at()))
+        self.cursor.publish(|| {
+            // With half of the buffer on its way, the device has work until the next completion.
+            let saturated = 2 * Self::unfinished(cx) >= self.size
+                && session.queue().expects_completion()
+                && session.is_waiting();
+            let slack = if saturated {
+                size
+            } else {
+                self.kicks.slack(cx.options())
+            };
+            (
+                session.outbound().completed() + size,
+                session.pump_at() + slack,
+            )
+        })
     }
 
     /// What a holder with a lease and `bytes` left to write is to do: an `enum rdmafd_wait_result`.

@@ -6,7 +6,9 @@
 use super::{
     actions::{Actions, Step},
     engine::Engine,
+    lazy,
     platform::Platform,
+    poller,
 };
 use crate::protocol::{
     direction::Direction,
@@ -76,6 +78,18 @@ pub trait Runtime {
 
     /// Pauses between two polls, and lets another task run if one wants to.
     fn relax(&self);
+
+    /// Gives the stream to the poller of `holder`, and returns whether it has one. The engine is
+    /// locked.
+    fn wake_poller(&self, _holder: &<Self::Platform as Platform>::Holder) -> bool {
+        false
+    }
+
+    /// A holder is busy with the stream, so its poller should be.
+    #[inline(always)]
+    fn offer_to_poller(&self, engine: &mut Engine<Self::Platform>) {
+        poller::offer(engine, self.notifier(), |holder| self.wake_poller(holder));
+    }
 
     /// Runs `body` on the engine, and then does everything that it has made due.
     fn with<R>(&self, body: impl FnOnce(&mut Engine<Self::Platform>) -> R) -> R {
@@ -215,7 +229,19 @@ pub fn wait_on_lane<R: Runtime>(
                 return Step::Pending;
             }
             may_wait_again |= direction == Direction::Send;
-            engine.wait_on_lane(request.holder, direction, bytes)
+            let step = engine.wait_on_lane(request.holder, direction, bytes);
+            let reads = direction == Direction::Receive;
+            match step {
+                Step::Ready(Ok(uapi::RDMAFD_WAIT_READY)) if reads => {
+                    lazy::open(engine);
+                    runtime.offer_to_poller(engine);
+                    poller::advise_reader(engine, !blocking.nonblocking);
+                }
+                Step::Pending if !blocking.nonblocking => lazy::close(engine),
+                Step::Pending if reads => poller::advise_reader(engine, false),
+                _ => {}
+            }
+            step
         },
     )
 }

@@ -130,6 +130,8 @@ named_values! {
         UnsentLowat = RDMAFD_OPT_UNSENT_LOWAT, "unsent-lowat";
         /// As `SO_MAX_PACING_RATE`, in bytes a second; 0 turns it off.
         PacingRate = RDMAFD_OPT_PACING_RATE, "pacing-rate";
+        /// How long a small write may wait for the next read or poll; 0 turns that off.
+        LazyKick = RDMAFD_OPT_LAZY_KICK, "lazy-kick";
     }
 }
 

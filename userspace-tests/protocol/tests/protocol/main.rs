@@ -7,6 +7,7 @@ mod endpoints;
 mod events;
 mod fuzz;
 mod handshakes;
+mod kicks;
 mod models;
 mod rings;
 mod rules;

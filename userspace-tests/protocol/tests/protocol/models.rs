@@ -19,9 +19,9 @@ const START: u64 = u32::MAX as u64;
 
 /// A lane with exactly the orderings that `Memory` promises, and two bytes of ring.
 #[derive(Default)]
-struct Shared {
+pub struct Shared {
     lease: AtomicU64,
-    fields: [AtomicU32; 3],
+    fields: [AtomicU32; 4],
     ring: [UnsafeCell<u8>; 2],
 }
 

@@ -25,6 +25,8 @@ use crate::sim::device::{Device, Entry, QueuePair};
 use crate::sim::host::{equip, Shape};
 use crate::sim::platform::Simulated;
 
+mod poller;
+
 /// A word with exactly the orderings that `Word` promises.
 #[derive(Default)]
 struct Atomic(AtomicU32);

@@ -17,17 +17,16 @@ pub(crate) use net::*;
 use super::c;
 use kernel::prelude::*;
 
-/// Whether no other task wants this CPU.
-pub(crate) fn has_cpu_to_itself() -> bool {
-    // SAFETY: Callable from any context; the answer is a hint.
-    unsafe { c::single_task_running() }
-}
-
-/// Lets another task have this CPU, without going to sleep.
-pub(crate) fn yield_cpu() {
+/// Pauses between two polls, and lets another task have this CPU if one wants it.
+pub(crate) fn relax() {
     kernel::task::might_sleep();
-    // SAFETY: Callable from process context.
-    unsafe { c::yield_() }
+    // SAFETY: Callable from any context; the answer is a hint.
+    if unsafe { c::single_task_running() } {
+        kernel::processor::cpu_relax();
+    } else {
+        // SAFETY: Callable from process context.
+        unsafe { c::yield_() }
+    }
 }
 
 /// Sends `SIGPIPE` to the calling thread.
@@ -37,7 +36,7 @@ pub(crate) fn raise_sigpipe() {
 }
 
 /// Identifies a table of file descriptors, for as long as that table exists.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileTable(pub(in crate::abstractions) usize);
 
 impl FileTable {

@@ -130,7 +130,7 @@ impl verbs::Mapped<Pages> for Pages {
 
 /// A lane that only one thread uses.
 #[derive(Clone, Debug, Default)]
-pub struct Lane(Rc<(Cell<u64>, [Cell<u32>; 3])>);
+pub struct Lane(Rc<(Cell<u64>, [Cell<u32>; 4])>);
 
 impl Memory for Lane {
     fn lease(&self) -> u64 {
