@@ -1,33 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* The holder's half of the lease protocol, as librdmafd plays it, and what it saves. */
-#include <linux/perf_event.h>
 #include <sched.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "support/counter.h"
 #include "support/fast.h"
 #include "support/records.h"
-
-/* Counts the calling thread's system calls. */
-static int counter_open(void)
-{
-	struct perf_event_attr event = {
-		.type = PERF_TYPE_TRACEPOINT,
-		.size = sizeof(event),
-		.config = atoi(read_text("/sys/kernel/tracing/events/raw_syscalls/sys_enter/id")),
-	};
-
-	return TRY(syscall(SYS_perf_event_open, &event, 0, -1, -1, 0));
-}
-
-/* The count leaves out the call that reads it. */
-static uint64_t counter_read(int counter)
-{
-	uint64_t count;
-
-	REQUIRE_EQ(sizeof(count), read(counter, &count, sizeof(count)));
-	return count - 1;
-}
 
 EMPTY_FIXTURE(calls)
 

@@ -4,9 +4,9 @@
 # These need uapi/rdmafd.h alone.
 raw := connection addresses options network file uring lease rules migration rings bad_input \
 	batching token buffer isolation limits container parameters fuzz stress compat wrap \
-	late_reader
+	late_reader lazy_kick poller
 # These take the fast path through librdmafd.
-linked := stream closing readiness library interleave fork handover
+linked := stream closing readiness library interleave fork handover exchange
 
 c-programs := $(raw) $(linked)
 host-tests := header.sh
@@ -14,7 +14,7 @@ guest-tests := $(c-programs)
 product := none
 deadline := 600
 
-quick := rules migration token buffer isolation fuzz stress
+quick := rules migration token buffer isolation fuzz stress lazy_kick poller
 siw := $(filter-out network container parameters wrap late_reader,$(guest-tests))
 alone := parameters
 soak := rules token fuzz stress closing readiness library interleave fork handover

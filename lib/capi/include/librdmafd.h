@@ -137,6 +137,30 @@ int rdmafd_get_status(int fd, struct rdmafd_status *status, size_t size);
 const char *rdmafd_error(void);
 
 /**
+ * Sends all of a request and then does as rdmafd_recv(), with one system call
+ * in place of two. A server passes its last reply, and gets the next request.
+ *
+ * Unless it is null, sent gets the number of bytes that were sent, even after
+ * a failure. Async-signal-safe.
+ */
+ssize_t rdmafd_exchange(int fd,
+                        const void *request,
+                        size_t request_length,
+                        void *reply,
+                        size_t reply_length,
+                        int flags,
+                        size_t *sent);
+
+/**
+ * Starts a thread that serves the process's busy streams, so that sending and
+ * receiving need no system call. A second call does nothing.
+ *
+ * A stream is busy until it has been quiet for idle microseconds, or with 0
+ * for 10 ms. The thread sleeps while none is. A child of fork(2) gets its own.
+ */
+int rdmafd_start_poller(uint64_t idle);
+
+/**
  * Waits for room, and lends it to write in. Returns the span's length.
  *
  * That is all of length up to 4,096 bytes, and otherwise some of it. The
@@ -294,6 +318,17 @@ ssize_t rdmafd_stream_recvv(struct rdmafd_stream *stream,
                             const struct iovec *vector,
                             size_t count,
                             int flags);
+
+/**
+ * As rdmafd_exchange(), on a handle.
+ */
+ssize_t rdmafd_stream_exchange(struct rdmafd_stream *stream,
+                               const void *request,
+                               size_t request_length,
+                               void *reply,
+                               size_t reply_length,
+                               int flags,
+                               size_t *sent);
 
 /**
  * As rdmafd_reserve(), on a handle. End the span before freeing the handle.

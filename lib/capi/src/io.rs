@@ -18,7 +18,10 @@ use crate::{cancellable, endpoint};
 ///
 /// `progress` must be the latest of the transfer in `slot`.
 #[inline(always)]
-unsafe fn finish(slot: &mut MaybeUninit<Transfer<'_>>, mut progress: Progress) -> ssize_t {
+pub(crate) unsafe fn finish(
+    slot: &mut MaybeUninit<Transfer<'_>>,
+    mut progress: Progress,
+) -> ssize_t {
     loop {
         match progress {
             Progress::Done(result) => return count(result),

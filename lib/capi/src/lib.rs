@@ -8,6 +8,7 @@
 mod address;
 mod connect;
 mod error;
+mod exchange;
 mod in_place;
 mod io;
 mod share;

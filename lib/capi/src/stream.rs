@@ -10,6 +10,7 @@ use rdmafd::{Direction, FastPath, Opt, OwnedFastPath};
 
 use crate::endpoint;
 use crate::error::{count, done, EFAULT};
+use crate::exchange::exchange;
 use crate::in_place::{peek, reserve, Span};
 use crate::io::{single, vectored};
 
@@ -123,6 +124,27 @@ pub unsafe extern "C" fn rdmafd_stream_recvv(
     unsafe {
         with(stream, |path, fd| {
             vectored(path, fd, Direction::Receive, vector, count, flags)
+        })
+    }
+}
+
+/// As rdmafd_exchange(), on a handle.
+#[no_mangle]
+pub unsafe extern "C" fn rdmafd_stream_exchange(
+    stream: *mut Stream,
+    request: *const c_void,
+    request_length: usize,
+    reply: *mut c_void,
+    reply_length: usize,
+    flags: c_int,
+    sent: *mut usize,
+) -> ssize_t {
+    let request = ptr::slice_from_raw_parts(request.cast(), request_length);
+    let reply = ptr::slice_from_raw_parts_mut(reply.cast(), reply_length);
+    // SAFETY: the handle and the memory are the caller's.
+    unsafe {
+        with(stream, |path, fd| {
+            exchange(path, fd, request, reply, flags, sent.as_mut())
         })
     }
 }

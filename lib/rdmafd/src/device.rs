@@ -4,7 +4,9 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
+use crate::endpoint::microseconds;
 use crate::error::{Errno, Result};
 use crate::status::{Info, Status};
 use crate::{sys, syscall, Family, Token};
@@ -102,6 +104,19 @@ impl Device {
         };
         // SAFETY: the request takes this structure, which holds no pointer.
         unsafe { self.call(sys::RDMAFD_IOC_KILL, &mut kill) }.map(drop)
+    }
+
+    /// Lends the calling thread as its process's poller; [`crate::poller`] makes one for that.
+    ///
+    /// It returns only with an error: `EINTR` for a signal, or `EBUSY` if there is a poller already.
+    pub fn poll(&self, idle: Option<Duration>) -> Errno {
+        let mut poll = sys::rdmafd_poll {
+            idle: idle.map_or(0, |time| microseconds(time).max(1)),
+            ..Default::default()
+        };
+        // SAFETY: the request takes this structure, which holds no pointer.
+        let result = unsafe { self.call(sys::RDMAFD_IOC_POLL, &mut poll) };
+        result.err().unwrap_or(Errno(libc::ENOTTY))
     }
 
     /// # Safety

@@ -16,6 +16,7 @@ use crate::syscall::Mapping;
 use crate::{sys, Direction, Endpoint, Wait};
 
 mod backoff;
+mod exchange;
 mod in_place;
 mod io;
 #[expect(

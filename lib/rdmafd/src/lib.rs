@@ -24,6 +24,7 @@
 //! | Like `std::net` | [`Listener`], [`Stream`], [`Options`] |
 //! | Asynchronous | The features `tokio`, `mio`, `hyper`, `axum` and `tonic` |
 //! | The fast path, on any descriptor | [`FastPath`] |
+//! | Fewer system calls | [`Stream::exchange`], [`Options::lazy_kick`], [`poller`] |
 //! | One method for each ioctl | [`Device`], [`Endpoint`] |
 //! | Addresses in C's form | [`sockaddr`] |
 //! | `uapi/rdmafd.h` | [`sys`] |
@@ -59,6 +60,7 @@ mod listener;
 #[cfg(feature = "mio")]
 mod mio;
 mod options;
+pub mod poller;
 pub mod sockaddr;
 pub mod status;
 mod stream;

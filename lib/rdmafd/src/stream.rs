@@ -15,8 +15,8 @@ use crate::endpoint::microseconds;
 use crate::status::Cause;
 use crate::tuning::{Setting, Tuning};
 use crate::{
-    halves, Buffer, Direction, Endpoint, FastPath, Opt, Options, Peeked, ReadHalf, Reservation,
-    Status, Token, WriteHalf,
+    halves, Buffer, Direction, Endpoint, Errno, FastPath, Opt, Options, Peeked, ReadHalf,
+    Reservation, Status, Token, WriteHalf,
 };
 
 /// An RDMA connection that works as [`std::net::TcpStream`] does.
@@ -200,6 +200,27 @@ impl Stream {
         let (path, start) = (self.path.0, room.as_mut_ptr().cast());
         // SAFETY: the slice is writable.
         Ok(unsafe { path.receive_raw(self.endpoint(), start, room.len(), flags) }?)
+    }
+
+    /// Writes all of `request` and then reads once, with one system call in place of two.
+    ///
+    /// A server passes its last reply, and reads the next request. As with [`Write::write_all`], an
+    /// error does not say how much was written; [`FastPath::exchange`] does.
+    ///
+    /// ```no_run
+    /// # let stream = rdmafd::Stream::connect("192.0.2.2:7471")?;
+    /// let mut reply = [0; 64];
+    /// let length = stream.exchange(b"ping", &mut reply)?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn exchange(&self, mut request: &[u8], reply: &mut [u8]) -> io::Result<usize> {
+        let (path, endpoint) = (self.path.0, self.endpoint());
+        loop {
+            match path.exchange(endpoint, &mut request, reply, MSG_NOSIGNAL) {
+                Err(Errno(libc::EINTR)) => {}
+                result => return Ok(result?),
+            }
+        }
     }
 
     /// Lends room to write in: all of `length` up to 4,096 bytes, and otherwise some of it.

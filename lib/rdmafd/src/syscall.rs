@@ -82,6 +82,17 @@ pub(crate) fn now() -> Duration {
     Duration::from_secs(time[0] as u64).saturating_add(Duration::from_nanos(time[1] as u64))
 }
 
+/// The monotonic clock to within a tick, which the vDSO gives without a system call.
+pub(crate) fn coarse_now() -> Duration {
+    // SAFETY: zero is valid for every field, and the call only writes to `time`.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time);
+        time
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// A range from `mmap`, or none if all zero. It has no destructor, so that `fork` can wipe it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mapping {

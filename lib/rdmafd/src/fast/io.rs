@@ -182,7 +182,7 @@ impl FastPath {
     ///
     /// `data` must be valid for `length` bytes in `direction`.
     #[inline(always)]
-    unsafe fn at_once(
+    pub(super) unsafe fn at_once(
         &self,
         direction: Direction,
         data: *mut u8,

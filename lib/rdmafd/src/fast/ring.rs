@@ -67,6 +67,11 @@ impl Ring {
         end.wrapping_sub(self.lane.load(Field::KickAt)) as i32 > 0
     }
 
+    /// Whether a poller moves the limit, so that it is worth watching.
+    pub(super) fn is_polled(&self) -> bool {
+        self.lane.load(Field::Polled) != 0
+    }
+
     /// Up to `length` bytes that start `skip` past the cursor, as far as the ring's end.
     #[inline]
     pub(super) fn span(&self, skip: usize, length: usize) -> *mut [u8] {
@@ -132,6 +137,7 @@ impl<const SWAPPED: bool> Lane<SWAPPED> {
                 Field::Reserving => &raw mut (*self.0).reserving,
                 Field::Limit => &raw mut (*self.0).limit,
                 Field::KickAt => &raw mut (*self.0).kick_at,
+                Field::Polled => &raw mut (*self.0).polled,
             })
         }
     }

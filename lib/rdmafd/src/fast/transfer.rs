@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use libc::{MSG_DONTWAIT, MSG_EOR, MSG_MORE, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL};
 
-use super::lane::Kick;
+use super::lane::{Kick, MAX_SPIN};
 use super::parts::Parts;
 use super::{FastPath, LeasePolicy};
 use crate::endpoint::microseconds;
@@ -92,6 +92,8 @@ enum Step {
     Revoked,
     Blocked {
         holder: u64,
+        /// A poller moves the limit.
+        polled: bool,
     },
     Kernel,
 }
@@ -126,6 +128,16 @@ impl<'a> Transfer<'a> {
             return self.on_kernel_path();
         }
         self.on_fast_path(LeasePolicy::AfterBackoff)
+    }
+
+    /// As [`Self::start`], but begins with a wait on the lane of `holder`, which serves as a kick.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::start`].
+    pub(super) unsafe fn start_waiting(&mut self, parts: Parts<'a>, holder: u64) -> Progress {
+        self.parts = parts;
+        self.wait(holder)
     }
 
     /// Leaves the whole call to the kernel.
@@ -232,6 +244,7 @@ impl<'a> Transfer<'a> {
     }
 
     fn on_fast_path(&mut self, mut policy: LeasePolicy) -> Progress {
+        let mut spinning_since = None;
         loop {
             match self.step(mem::replace(&mut policy, LeasePolicy::AfterBackoff)) {
                 Step::Moved(owed) => {
@@ -245,10 +258,27 @@ impl<'a> Transfer<'a> {
                 Step::Peeked => return self.stop(),
                 Step::Revoked => {}
                 Step::Blocked { .. } if self.may_stop() => return self.stop(),
-                Step::Blocked { holder } => return self.wait(holder),
+                Step::Blocked { polled: true, .. } if self.spin(&mut spinning_since) => {}
+                Step::Blocked { holder, .. } => {
+                    if let Some(since) = spinning_since {
+                        let spun = syscall::coarse_now().saturating_sub(since);
+                        self.waited = self.waited.saturating_add(microseconds(spun));
+                    }
+                    return self.wait(holder);
+                }
                 Step::Kernel => return self.on_kernel_path(),
             }
         }
+    }
+
+    /// Pauses before another look at a polled lane, or returns false if it is time to ask the kernel.
+    fn spin(&self, since: &mut Option<Duration>) -> bool {
+        if self.flags & MSG_DONTWAIT != 0 {
+            return false;
+        }
+        let now = syscall::coarse_now();
+        std::hint::spin_loop();
+        self.waited == 0 && now.saturating_sub(*since.get_or_insert(now)) < MAX_SPIN
     }
 
     /// Whether the call has enough not to wait for more.
@@ -273,6 +303,7 @@ impl<'a> Transfer<'a> {
         if length == 0 {
             return Step::Blocked {
                 holder: guard.holder().id,
+                polled: guard.ring().is_some_and(|ring| ring.is_polled()),
             };
         }
         let Some(ring) = guard.ring() else {
