@@ -179,7 +179,7 @@ impl<P: Platform> Engine<P> {
     pub fn run(&mut self, notifier: &Notifier<P::Word>, arm: bool) {
         for _ in 0..ROUNDS {
             let more = self.reap();
-            self.service();
+            self.service_if_due();
             if more {
                 continue;
             }
@@ -227,6 +227,15 @@ impl<P: Platform> Engine<P> {
             }
         }
         self.cx.actions().run_now = true;
+    }
+
+    /// As [`Self::service`], unless nothing has changed and no bytes are being held back.
+    #[inline(always)]
+    pub fn service_if_due(&mut self) {
+        self.harvest();
+        if self.cx.take_service_request() || self.cx.session().outbound().pending() > 0 {
+            self.service();
+        }
     }
 
     /// Takes in what the holders have committed.

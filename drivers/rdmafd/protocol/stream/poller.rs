@@ -47,7 +47,8 @@ pub fn advise_reader<P: Platform>(engine: &mut Engine<P>, blocks: bool) {
 pub fn release<P: Platform>(engine: &mut Engine<P>, notifier: &Notifier<P::Word>) {
     advise_reader(engine, false);
     engine.sender().0.kicks().set_polled(false);
-    // The run arms the queue if it must. It also lowers the holder's mark, behind barrier C.
+    // The run lowers the holder's mark, behind barrier C, and arms the queue if it must.
+    engine.context_mut().request_service();
     let _ = notifier.leave();
     engine.run(notifier, true);
 }

@@ -115,7 +115,7 @@ pub trait Runtime {
     fn catch_up(&self, engine: &mut Engine<Self::Platform>) {
         let pollers_are_awake = self.notifier().take_woke_pollers();
         if !self.notifier().is_unattended() {
-            return engine.service();
+            return engine.service_if_due();
         }
         self.run_for_worker(engine);
         // Those who were woken have yet to look, and a second wake-up would be a second edge.
