@@ -48,6 +48,10 @@ const ROUNDS: usize = 10;
 /// After this much silence, a message may as well come from one of the peer's timers as be data.
 const EXCHANGE_PAUSE: Duration = Duration::from_millis(250);
 
+/// The long waits in a row after which a call sleeps at once. One is not enough: sleeping makes the
+/// next wait longer too, at both ends, so a stream that stops polling is slow to start again.
+const LONG_WAITS: u8 = 3;
+
 /// Keeps a tiny timeout from making the timers a busy loop.
 const SHORTEST_TICK: Duration = Duration::from_millis(10);
 
@@ -62,8 +66,8 @@ pub struct Engine<P: Platform> {
     round_trip: RoundTrip,
     /// An edge-triggered poller watches for `POLLOUT`, and would take a needless wake-up for an edge.
     edges_watched: bool,
-    /// The last blocking call was short enough that polling would have saved its sleep.
-    polling_pays: bool,
+    /// How many blocking calls in a row have been too long for polling to save their sleep.
+    long_waits: u8,
     /// When a responder's stream goes to the backlog even if nothing has come.
     admit_at: Duration,
     closing_charge: Option<P::Charge>,
@@ -84,7 +88,7 @@ impl<P: Platform> Engine<P> {
             buffers: Buffers::default(),
             round_trip: RoundTrip::default(),
             edges_watched: false,
-            polling_pays: true,
+            long_waits: 0,
             closing_charge: None,
             completions: 0,
             copied_bytes: 0,
@@ -670,13 +674,17 @@ impl<P: Platform> Engine<P> {
             } else {
                 Duration::ZERO
             },
-            self.polling_pays,
+            self.long_waits < LONG_WAITS,
         )
     }
 
     /// Notes whether a blocking call has ended within its [`Self::poll_budget`].
     pub fn note_wait(&mut self, within_budget: bool) {
-        self.polling_pays = within_budget;
+        self.long_waits = if within_budget {
+            0
+        } else {
+            self.long_waits.saturating_add(1)
+        };
     }
 
     /// Counts bytes that the kernel has copied.

@@ -138,6 +138,10 @@ impl FastPath {
             // SAFETY: by this function's contract.
             match unsafe { self.at_once(direction, data, length) } {
                 Some((moved, Kick::Needless)) => return Progress::Done(Ok(moved)),
+                Some((moved, Kick::Needed)) if direction == Send => {
+                    kick(endpoint, Kick::Needed);
+                    return Progress::Done(Ok(moved));
+                }
                 Some((moved, Kick::Needed)) => done = moved,
                 None => {}
             }
