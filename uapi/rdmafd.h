@@ -38,6 +38,8 @@ struct rdmafd_address {
 #define RDMAFD_NONBLOCK		(1U << 1)
 /* RDMAFD_IOC_CREATE only: keep @socket for TCP fallback. */
 #define RDMAFD_ADOPT		(1U << 2)
+/* struct rdmafd_status only: programs hold it through its socket. */
+#define RDMAFD_UPGRADED		(1U << 3)
 
 /**
  * struct rdmafd_create - makes an endpoint
@@ -208,6 +210,49 @@ struct rdmafd_sockopt {
 	__s32 name;
 	__aligned_u64 value;
 	__aligned_u64 length;
+};
+
+/*
+ * The value of TCP_ULP that upgrades a TCP socket in place; see docs/socket.md.
+ * EISCONN if the socket is connected or connecting, EINVAL if it is of another
+ * network namespace, and EPERM if the module's parameters rule it out.
+ */
+#define RDMAFD_ULP		"rdmafd"
+
+/*
+ * The level of an upgraded socket's own options. Each RDMAFD_OPT_* is one, with
+ * a __u64 for its value. One that has been set no longer follows the socket
+ * option that it resembles.
+ */
+#define RDMAFD_SOL		0x5244
+
+enum rdmafd_socket_option {
+	/* Get only: a struct rdmafd_status, or as much of it as there is room for. */
+	RDMAFD_SO_STATUS = 256,
+	/* Set only: an array of struct rdmafd_subnet, as in struct rdmafd_allow. */
+	RDMAFD_SO_ALLOW = 257,
+	/*
+	 * Set only: an array of up to 1024 struct rdmafd_rule. Unless it is empty,
+	 * connect and listen set RDMAFD_OPT_TRANSPORTS from the first rule that
+	 * matches, or to both transports if none does.
+	 */
+	RDMAFD_SO_RULES = 258,
+	/* Set only: a __u64, 1 if IP_TOS and IPV6_TCLASS set RDMAFD_OPT_TRAFFIC_CLASS. */
+	RDMAFD_SO_PROGRAM_TOS = 259,
+};
+
+/**
+ * struct rdmafd_rule - chooses transports by the server's address
+ * @subnet: all zero for every address of both families
+ * @first_port: in host byte order
+ * @last_port: not less than @first_port
+ * @transports: RDMAFD_TRANSPORT_*; at least one
+ */
+struct rdmafd_rule {
+	struct rdmafd_subnet subnet;
+	__u16 first_port;
+	__u16 last_port;
+	__u32 transports;
 };
 
 /* @data points to @length of the caller's own struct iovec. */
@@ -653,10 +698,10 @@ struct rdmafd_counters {
 
 /**
  * struct rdmafd_status - an endpoint, as it is now; all out
- * @id: its inode number; /proc/PID/fd links read "rdmafd:[ID]"
+ * @id: its inode number; /proc/PID/fd links read "rdmafd:[ID]" or "socket:[ID]"
  * @state: enum rdmafd_state
  * @held: RDMAFD_HELD_*
- * @flags: RDMAFD_ADOPT if it has a TCP socket
+ * @flags: RDMAFD_ADOPT if it has a TCP socket, and RDMAFD_UPGRADED
  * @family: AF_INET or AF_INET6
  * @uid: the user it is charged to
  * @transports: RDMAFD_TRANSPORT_* that it listens on, or that carries it
@@ -945,6 +990,12 @@ enum rdmafd_ioctl {
 	/* These return the number of bytes, or ENOTSOCK unless TCP carries them. */
 	RDMAFD_IOC_SEND_MESSAGE	= _IOW(RDMAFD_IOC_TYPE, 0x43, struct rdmafd_message),
 	RDMAFD_IOC_RECEIVE_MESSAGE = _IOWR(RDMAFD_IOC_TYPE, 0x44, struct rdmafd_message),
+	/*
+	 * As SOCKET, but first upgrades the socket to serve this same endpoint,
+	 * which then lasts until both are closed. The socket takes the file's
+	 * O_NONBLOCK. One that carries the connection itself is left as it is.
+	 */
+	RDMAFD_IOC_UPGRADE	= _IO(RDMAFD_IOC_TYPE, 0x45),
 };
 
 #endif /* _UAPI_RDMAFD_H */

@@ -200,11 +200,11 @@ ECHOED(fortified_calls)
 {
 	char b[4];
 	int status;
-	__u64 fast = rdma ? status_of(fd).counters.fast_bytes : 0;
+	__u64 fast = FAST_PATH ? status_of(fd).counters.fast_bytes : 0;
 	put(fd, "abc");
 	CHECK(__read_chk(fd, b, 1, 4) == 1 && __recv_chk(fd, b + 1, 1, 3, 0) == 1);
 	CHECK(__recvfrom_chk(fd, b + 2, 1, 2, 0, NULL, NULL) == 1 && !memcmp(b, "abc", 3));
-	CHECK(!rdma || status_of(fd).counters.fast_bytes == fast + 6);
+	CHECK(!FAST_PATH || status_of(fd).counters.fast_bytes == fast + 6);
 	for (int call = 0; call < 3; call++) {
 		if (!fork()) {
 			close(2), setrlimit(RLIMIT_CORE, &(struct rlimit){});

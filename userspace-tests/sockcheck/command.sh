@@ -45,8 +45,11 @@ the_environment_is_kept() {
 
 static_program() {
 	serve "$PEER_ADDR" rdmafd run
+	matches '' rdmafd run --require-rdma inert-static
+	local -x RDMAFD_FRONT_END=file
 	matches '*statically linked*TCP*' rdmafd run inert-static
 	fails 126 '*statically linked*' rdmafd run --require-rdma inert-static
+	fails 126 '*statically linked*' rdmafd run --require-rdma env inert-static
 	echo "#! $(command -v inert-static) word" >"$scratch/script"
 	chmod +x "$scratch/script"
 	fails 126 '*script*inert-static is statically*' rdmafd run --require-rdma "$scratch/script"

@@ -12,6 +12,13 @@
 
 enum { BULK = 700001 };
 
+/* Whether connections must reach the fast path. The suite of upgraded sockets defines UPGRADED. */
+#ifdef UPGRADED
+#define FAST_PATH false
+#else
+#define FAST_PATH rdma
+#endif
+
 static inline void *echo_connection(void *argument)
 {
 	char buffer[16384];
@@ -61,10 +68,10 @@ static inline struct rdmafd_status status_of(int fd)
 	return status;
 }
 
-/* Makes round trips. With --rdma, goes on until one is wholly on the fast path. */
+/* Makes round trips. With FAST_PATH, goes on until one is wholly on the fast path. */
 static inline int warm(int fd)
 {
-	for (ping(fd); rdma;) {
+	for (ping(fd); FAST_PATH;) {
 		__u64 before = status_of(fd).counters.fast_bytes;
 		ping(fd);
 		if (status_of(fd).counters.fast_bytes == before + 8)

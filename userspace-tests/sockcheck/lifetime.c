@@ -146,7 +146,7 @@ ECHOED(passed_to_a_number_that_was_busy)
 	for (int i = 0; i < 100; i++)
 		put(file, "x");
 	CHECK(sendmsg(pair[0], &m, 0) == 1 && syscall(SYS_close, file) == 0);
-	CHECK(!rdma || status_of(fd).directions[RDMAFD_SEND].cause == RDMAFD_CAUSE_PASS);
+	CHECK(!FAST_PATH || status_of(fd).directions[RDMAFD_SEND].cause == RDMAFD_CAUSE_PASS);
 	CHECK(recvmsg(pair[1], &m, 0) == 1);
 	memcpy(&passed, CMSG_DATA(c), sizeof passed);
 	CHECK(passed == file && close(fd) == 0);
@@ -155,8 +155,8 @@ ECHOED(passed_to_a_number_that_was_busy)
 
 static void check_migrated(int fd, unsigned cause)
 {
-	CHECK(!rdma || status_of(fd).directions[RDMAFD_SEND].path == RDMAFD_PATH_KERNEL);
-	CHECK(!rdma || status_of(fd).directions[RDMAFD_SEND].cause == cause);
+	CHECK(!FAST_PATH || status_of(fd).directions[RDMAFD_SEND].path == RDMAFD_PATH_KERNEL);
+	CHECK(!FAST_PATH || status_of(fd).directions[RDMAFD_SEND].cause == cause);
 	warm(fd);
 }
 

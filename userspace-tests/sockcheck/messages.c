@@ -93,7 +93,7 @@ ECHOED(send_timestamps_come_on_the_error_queue)
 
 ECHOED(room_for_control_messages_keeps_the_fast_path)
 {
-	__u64 before = rdma ? status_of(fd).counters.fast_bytes : 0;
+	__u64 before = FAST_PATH ? status_of(fd).counters.fast_bytes : 0;
 
 	for (int i = 0; i < 40; i++) {
 		struct msghdr *m = message_of(4, sizeof control);
@@ -102,7 +102,7 @@ ECHOED(room_for_control_messages_keeps_the_fast_path)
 		CHECK(recvmsg(fd, m, MSG_WAITALL | MSG_CMSG_CLOEXEC) == 4 && !memcmp(bytes, "ping", 4));
 		CHECK(m->msg_controllen == 0 && m->msg_flags == MSG_CMSG_CLOEXEC);
 	}
-	CHECK(!rdma || status_of(fd).counters.fast_bytes > before + 40 * 4);
+	CHECK(!FAST_PATH || status_of(fd).counters.fast_bytes > before + 40 * 4);
 }
 
 ECHOED(a_read_of_no_bytes_returns_at_once)

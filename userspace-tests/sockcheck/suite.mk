@@ -11,7 +11,7 @@ inert-32.cflags := -m32
 include ../selftests/support/runner.mk
 
 # Emulation is too slow for the default timeout.
-shim := rdmafd run --fallback-timeout 20s
+shim := rdmafd run --front-end file --fallback-timeout 20s
 # TCP takes over at once on loopback, and in mid-connect where a listener refuses RDMA.
 at-once = $(shim) $(out)/$1 --fallback 127.0.0.1
 after-refusal = SERVER_NETNS=$$$$PEER_NETNS $(shim) --allow 198.51.100.1 $(out)/$1 --fallback $$$$PEER_ADDR

@@ -7,7 +7,7 @@ use crate::{
     abstractions::os::{
         inode,
         sigio::{Band, Sigio},
-        socket::{hold::PortHold, Socket},
+        socket::{hold::PortHold, Socket, Waker},
         task::{MemoryCgroup, Net, ProcessLabel, User},
         wait::{events, WaitQueue},
     },
@@ -20,7 +20,7 @@ use crate::{
 use core::{mem::replace, net::SocketAddr};
 use kernel::{
     prelude::*,
-    sync::{new_spinlock, Arc, SpinLock},
+    sync::{new_spinlock, Arc, SetOnce, SpinLock},
 };
 use zerocopy::FromZeros;
 
@@ -75,6 +75,12 @@ impl Owner {
     }
 }
 
+/// Is told of each change of a stream's state, before anyone is woken for it.
+pub(crate) trait Observer: Send + Sync {
+    /// It may lock the stream's engine, but not its endpoint.
+    fn state_changed(&self);
+}
+
 /// An accepted connection has its identity before it has a file.
 #[pin_data]
 pub(crate) struct Identity {
@@ -85,6 +91,10 @@ pub(crate) struct Identity {
     #[pin]
     pollers: WaitQueue,
     sigio: Sigio,
+    /// The waiters of its socket, once that has been upgraded.
+    upgraded: SetOnce<Waker>,
+    #[pin]
+    observer: SpinLock<Option<Arc<dyn Observer>>>,
     /// What `SIGIO` reports for the next change of state, if it is raised at all.
     #[pin]
     next_change: SpinLock<Option<Band>>,
@@ -118,6 +128,8 @@ impl Identity {
             owner,
             pollers <- WaitQueue::new(),
             sigio: Sigio::new(),
+            upgraded: SetOnce::new(),
+            observer <- new_spinlock!(None),
             next_change <- new_spinlock!(Some(Band::Readable)),
             port <- new_spinlock!(None),
             process <- new_spinlock!(ProcessLabel::default()),
@@ -175,28 +187,58 @@ impl Identity {
         &self.sigio
     }
 
+    /// Has the waiters of an upgraded socket woken too, from now on.
+    pub(crate) fn wake_through(&self, socket: &Socket) {
+        self.upgraded.populate(Waker::new(socket));
+    }
+
+    /// Sets the observer. One that owns this identity must be taken away again with `None`.
+    pub(crate) fn set_observer(&self, observer: Option<Arc<dyn Observer>>) {
+        let old = replace(&mut *self.observer.lock(), observer);
+        drop(old);
+    }
+
+    fn on_socket(&self, call: impl FnOnce(&Waker) -> bool) -> bool {
+        self.upgraded.as_ref().is_some_and(call)
+    }
+
+    fn wants_signal(&self) -> bool {
+        self.sigio.is_wanted() || self.on_socket(Waker::wants_signal)
+    }
+
+    fn signal(&self, band: Band) {
+        self.sigio.raise(band);
+        if let Some(socket) = self.upgraded.as_ref() {
+            socket.signal(band);
+        }
+    }
+
     /// Announces `events`, and returns whether anyone was waiting.
     pub(crate) fn wake(&self, events: u32) -> bool {
-        if self.sigio.is_wanted() {
+        if self.wants_signal() {
             let bands = [
                 (events::READABLE, Band::Readable),
                 (events::WRITABLE, Band::Writable),
                 (events::ERROR, Band::Error),
             ];
             for (_, band) in bands.iter().filter(|(bits, _)| events & bits != 0) {
-                self.sigio.raise(*band);
+                self.signal(*band);
             }
         }
-        self.pollers.wake(events)
+        self.pollers.wake(events) | self.on_socket(|socket| socket.wake(events))
     }
 
-    /// Announces a change of state, which concerns every waiter. It may take a spinlock.
+    /// Announces a change of state, which concerns every waiter. The engine must be unlocked.
     pub(crate) fn wake_all(&self) -> bool {
+        let observer = self.observer.lock().clone();
+        if let Some(observer) = observer {
+            observer.state_changed();
+        }
         // After the end of a connect, every change is one that a read would report.
         if let Some(band) = &mut *self.next_change.lock() {
-            self.sigio.raise(replace(band, Band::Readable));
+            self.signal(replace(band, Band::Readable));
         }
-        self.pollers.wake_all()
+        self.pollers.wake_all() | self.on_socket(Waker::wake_all)
     }
 
     /// Says how a connect has ended, for the [`Self::wake_all`] that follows. After `None`, no
@@ -207,12 +249,13 @@ impl Identity {
 
     /// Whether [`Self::wake_early`] reaches everyone who must hear of new data.
     pub(crate) fn may_wake_early(&self) -> bool {
-        self.pollers.has_waiters() && !self.sigio.is_wanted()
+        (self.pollers.has_waiters() || self.on_socket(Waker::has_waiters)) && !self.wants_signal()
     }
 
     /// Has pollers look again, although no event is certain. Callable from any context.
     pub(crate) fn wake_early(&self) {
         self.pollers.wake(0);
+        self.on_socket(|socket| socket.wake(0));
     }
 
     /// Keeps a client's name taken, or with `None` frees it.
@@ -229,9 +272,11 @@ impl Identity {
 
     /// A status with the fields that never change.
     pub(crate) fn status(&self) -> uapi::rdmafd_status {
+        let flag = |set, flag| if set { flag } else { 0 };
         uapi::rdmafd_status {
             id: self.id,
-            flags: if self.adopted { uapi::RDMAFD_ADOPT } else { 0 },
+            flags: flag(self.adopted, uapi::RDMAFD_ADOPT)
+                | flag(self.upgraded.as_ref().is_some(), uapi::RDMAFD_UPGRADED),
             family: self.family.into(),
             uid: self.owner.user.to_uid(),
             ..FromZeros::new_zeroed()

@@ -14,10 +14,11 @@ mod state;
 pub(crate) use carrier::Carrier;
 pub(crate) use connect::{Peers, PEERS};
 pub(crate) use port::{Ports, PORTS};
+pub(crate) use sockopts::put_option;
 
 use crate::{
     abstractions::os::{
-        socket::Socket,
+        socket::{NewSocket, Socket},
         wait::{events, on_queues, PollTable},
     },
     common::{
@@ -28,7 +29,9 @@ use crate::{
         registry::{registry, Key, Listed, Reservation},
         uapi::{self, rdmafd_status},
     },
-    protocol::{endpoint::address::canonical, errno, events::Kind, subnet::Subnet},
+    protocol::{
+        endpoint::address::canonical, errno, events::Kind, stream::wait::Runtime, subnet::Subnet,
+    },
     stream::{Phase, Stream, WaitPolicy},
 };
 use carrier::{SHUT_RD, SHUT_RDWR, SHUT_WR};
@@ -44,7 +47,7 @@ use zerocopy::FromZeros;
 /// A connection that a listener offers to `accept`.
 pub(crate) enum Accepted {
     Rdma(Arc<Endpoint>),
-    Tcp(Socket),
+    Tcp(NewSocket),
 }
 
 #[pin_data]
@@ -128,7 +131,7 @@ impl Endpoint {
     /// As [`Self::established`], with the error for a call that only an RDMA stream has.
     pub(crate) fn require_stream(&self) -> Result<Arc<Stream>> {
         self.established().ok_or_else(|| {
-            if self.with_state(|state| state.has_fallen_back()) {
+            if self.has_fallen_back() {
                 EOPNOTSUPP
             } else {
                 ENOTCONN
@@ -156,6 +159,21 @@ impl Endpoint {
                 carrier => return Ok(carrier),
             }
         }
+    }
+
+    /// The error that its stream has yet to report. Looking clears nothing.
+    pub(crate) fn pending_error(&self) -> Option<Error> {
+        let stream = self.stream()?;
+        let engine = stream.lock();
+        let outcome = engine.context().outcome();
+        outcome
+            .fault()
+            .filter(|_| outcome.has_error())
+            .map(Error::from)
+    }
+
+    pub(crate) fn has_fallen_back(&self) -> bool {
+        self.with_state(|state| state.has_fallen_back())
     }
 
     pub(crate) fn is_listening(&self) -> bool {
@@ -240,8 +258,9 @@ impl Endpoint {
                 Ok(opened)
             }),
             Queue::Tcp(listener) => {
-                let (socket, peer) = listener.accept()?;
-                let addresses = (canonical(socket.local_address()?), canonical(peer));
+                let socket = listener.accept()?;
+                let (local, peer) = socket.addresses()?;
+                let addresses = (canonical(local), canonical(peer));
                 let opened = open(Accepted::Tcp(socket), peer)?;
                 let why = self.with_state(|state| state.why_tcp(addresses.1));
                 self.identity.note_caller();
@@ -265,6 +284,12 @@ impl Endpoint {
         // A socket that has taken over is connecting already, so this waits for it, or reports it.
         let socket = self.with_state(|state| state.finish_connect(&stream))?;
         socket.map_or(Ok(()), |socket| socket.connect(address, nonblocking))
+    }
+
+    /// Resets its connection, or stops listening, so that it can start again. TCP is not told.
+    pub(crate) fn reset(&self) {
+        self.with_state(State::reset);
+        self.identity.wake_all();
     }
 
     pub(crate) fn shutdown(&self, how: u32) -> Result {

@@ -10,9 +10,8 @@
 use super::{Carrier, Endpoint};
 use crate::{
     abstractions::os::{
-        iov::is_zeroed,
-        socket::Socket,
-        sockopt::{route_mtu, Name, Saved},
+        socket::{NewSocket, Socket},
+        sockopt::{route_mtu, Name, Saved, Value},
     },
     protocol::endpoint::address::AF_INET,
 };
@@ -50,12 +49,13 @@ impl Settings {
     }
 }
 
-/// Stores as much of an integer option as the caller has room for, as `getsockopt(2)` does.
-fn put_number(number: u32, value: UserPtr, length: UserPtr) -> Result {
+/// Stores as much of an option as the caller has room for, as `getsockopt(2)` does.
+pub(crate) fn put_option(bytes: &[u8], value: UserPtr, length: UserPtr) -> Result {
     let (mut reader, mut writer) = UserSlice::new(length, size_of::<u32>()).reader_writer();
-    let room = usize::try_from(reader.read::<i32>()?)?.min(size_of::<u32>());
-    let bytes = &number.to_ne_bytes()[..room];
-    UserSlice::new(value, room).writer().write_slice(bytes)?;
+    let room = usize::try_from(reader.read::<i32>()?)?.min(bytes.len());
+    UserSlice::new(value, room)
+        .writer()
+        .write_slice(&bytes[..room])?;
     writer.write(&(room as u32))
 }
 
@@ -69,40 +69,62 @@ impl Endpoint {
             if let Some(socket) = state.socket() {
                 return Ok(socket.clone());
             }
-            let socket = Socket::new(self.identity.owner().net(), self.identity.family())?;
-            self.with_settings(|settings| socket.inherit(&settings.0));
+            let socket = self.new_socket()?.open()?;
             state.set_socket(socket.clone());
             Ok(socket)
         })
     }
 
-    pub(crate) fn set_socket_option(&self, name: Name, value: UserPtr, length: usize) -> Result {
-        let socket = self.socket()?;
+    /// Its socket, if it has one yet.
+    pub(crate) fn existing_socket(&self) -> Option<Socket> {
+        self.with_state(|state| state.socket().cloned())
+    }
+
+    /// Makes a socket for an accepted endpoint, with its id and with its listener's options.
+    pub(crate) fn new_socket(&self) -> Result<NewSocket> {
+        let socket = NewSocket::new(self.identity.owner().net(), self.identity.family())?;
+        socket.set_inode_number(self.identity.id());
+        self.with_settings(|settings| socket.inherit(&settings.0));
+        Ok(socket)
+    }
+
+    /// Gives an accepted endpoint the socket that was made from [`Self::new_socket`].
+    pub(crate) fn set_socket(&self, socket: Socket) {
+        self.with_state(|state| state.set_socket(socket));
+    }
+
+    /// Sets an option by calling `store`, which must pass it to the socket.
+    pub(crate) fn set_socket_option(
+        &self,
+        name: Name,
+        value: &Value<'_>,
+        store: impl FnOnce() -> Result,
+    ) -> Result {
         // A guard that would have no effect must not seem to be set. A value of zero turns one off.
         if name.is_guard()
             && self.with_state(|state| state.is_committed_to_rdma())
-            && !is_zeroed(value, length)?
+            && !value.is_zeroed()?
         {
             return Err(EOPNOTSUPP);
         }
-        socket.set_option(name, value, length)?;
+        store()?;
         if self.stream().is_some() {
             return Ok(());
         }
-        let saved = Saved::new(name, value, length)?;
+        let saved = Saved::new(name, value)?;
         saved.map_or(Ok(()), |saved| self.with_settings(|own| own.record(saved)))
     }
 
     pub(crate) fn get_socket_option(&self, name: Name, value: UserPtr, length: UserPtr) -> Result {
         let socket = self.socket()?;
         match self.route_option(name) {
-            Some(number) => put_number(number, value, length),
+            Some(number) => put_option(&number.to_ne_bytes(), value, length),
             None => socket.get_option(name, value, length),
         }
     }
 
     /// What a TCP socket with this connection's route would answer, if the option depends on that.
-    fn route_option(&self, name: Name) -> Option<u32> {
+    pub(crate) fn route_option(&self, name: Name) -> Option<u32> {
         let of_route = match name {
             Name::IP_MTU | Name::TCP_MAXSEG => true,
             Name::IPV6_MTU => self.identity.family() != AF_INET,

@@ -20,7 +20,7 @@ use crate::{
     protocol::events::Kind,
     stream::{Phase, Stream},
 };
-use core::{mem::replace, net::SocketAddr};
+use core::{mem::replace, net::SocketAddr, time::Duration};
 use kernel::{prelude::*, sync::Arc};
 
 enum Role {
@@ -226,6 +226,16 @@ impl State {
         self.set_role(Role::Idle(None));
     }
 
+    pub(super) fn reset(&mut self) {
+        if let Some(stream) = self.stream() {
+            let mut options = self.options;
+            options.linger = Duration::ZERO;
+            stream.set_options(&options);
+        }
+        self.set_role(Role::Idle(None));
+        self.identity.hold_port(None);
+    }
+
     /// The queues to accept from, in this call's order. Each comes first in turn.
     pub(super) fn accept_queues(&mut self) -> Result<[Option<Queue>; 2]> {
         let Role::Listening {
@@ -401,7 +411,7 @@ impl State {
                     Ok(binding) => binding.describe(status),
                     Err(why) => why.describe(status),
                 }
-                if self.socket.as_ref().is_some_and(Socket::is_listening) {
+                if self.socket.as_ref().is_some_and(Socket::takes_clients) {
                     status.transports |= uapi::RDMAFD_TRANSPORT_TCP;
                 }
                 uapi::RDMAFD_STATE_LISTENING

@@ -12,7 +12,7 @@ use crate::{
         iov::UserBuffers,
         sigio,
         socket::message,
-        sockopt::Name,
+        sockopt::{Name, Value},
         stream_file::{ioctls, is_nonblocking},
         task::{FileTable, User},
     },
@@ -28,7 +28,7 @@ use kernel::{
     prelude::*,
 };
 
-const MAX_SUBNETS: u32 = 256;
+pub(super) const MAX_SUBNETS: u32 = 256;
 
 fn wait_policy(file: &File, flags: u32, waited: u64) -> Result<WaitPolicy> {
     check(flags & !(uapi::RDMAFD_WAIT_DONTWAIT | uapi::RDMAFD_WAIT_PARTIAL) == 0)?;
@@ -50,6 +50,22 @@ fn read_subnets(request: uapi::rdmafd_allow) -> Result<KVec<Subnet>> {
         subnets.push(address::decode_subnet(&raw)?, GFP_KERNEL_ACCOUNT)?;
     }
     Ok(subnets)
+}
+
+/// Answers an ioctl that asks how many bytes are queued, unless TCP can.
+pub(super) fn queued_bytes(endpoint: &Endpoint, command: u32) -> Option<Result<u32>> {
+    use ioctls::{FIONREAD, SIOCATMARK, SIOCOUTQ, SIOCOUTQNSD};
+    if !matches!(command, FIONREAD | SIOCOUTQ | SIOCOUTQNSD | SIOCATMARK) {
+        return None;
+    }
+    Some(Ok(match (endpoint.carrier(), command) {
+        (Carrier::Rdma(stream), FIONREAD) => stream.unread() as u32,
+        (Carrier::Rdma(stream), SIOCOUTQ) => stream.unsent().0 as u32,
+        (Carrier::Rdma(stream), SIOCOUTQNSD) => stream.unsent().1 as u32,
+        _ if command != SIOCATMARK && endpoint.is_listening() => return Some(Err(EINVAL)),
+        (Carrier::Tcp(_), _) => return None,
+        _ => 0,
+    }))
 }
 
 /// An ioctl that is being made on an endpoint's file.
@@ -139,13 +155,14 @@ impl<'a> Call<'a> {
             },
             RDMAFD_IOC_SOCKET => {
                 check(argument.value()? == 0)?;
-                let file = endpoint.socket()?.into_file();
+                let file = endpoint.socket()?.file()?;
                 return Ok(ioctl::install(ioctl::reserve_fd(uapi::RDMAFD_CLOEXEC)?, file));
             },
             RDMAFD_IOC_SETSOCKOPT => {
                 let request: uapi::rdmafd_sockopt = argument.read()?;
-                let (name, value) = (Name::new(request.level, request.name), request.value);
-                endpoint.set_socket_option(name, user_pointer(value)?, request.length.try_into()?)
+                let value = Value::user(user_pointer(request.value)?, request.length.try_into()?);
+                let (name, socket) = (Name::new(request.level, request.name), endpoint.socket()?);
+                endpoint.set_socket_option(name, &value, || socket.set_option(name, &value))
             },
             RDMAFD_IOC_GETSOCKOPT => {
                 let request: uapi::rdmafd_sockopt = argument.read()?;
@@ -166,21 +183,8 @@ impl<'a> Call<'a> {
     /// An ioctl that is not rdmafd's own.
     fn socket_call(&self, command: u32, address: usize) -> Result<isize> {
         let argument = Argument::at(address, size_of::<u32>());
-        let number = match command {
-            ioctls::FIONREAD | ioctls::SIOCOUTQ | ioctls::SIOCOUTQNSD | ioctls::SIOCATMARK => {
-                match (self.endpoint.carrier(), command) {
-                    (Carrier::Rdma(stream), ioctls::FIONREAD) => stream.unread() as u32,
-                    (Carrier::Rdma(stream), ioctls::SIOCOUTQ) => stream.unsent().0 as u32,
-                    (Carrier::Rdma(stream), ioctls::SIOCOUTQNSD) => stream.unsent().1 as u32,
-                    (_, ioctls::FIONREAD | ioctls::SIOCOUTQ | ioctls::SIOCOUTQNSD)
-                        if self.endpoint.is_listening() =>
-                    {
-                        return Err(EINVAL);
-                    }
-                    (Carrier::Tcp(socket), _) => return socket.ioctl(command, address),
-                    _ => 0,
-                }
-            }
+        let number = match queued_bytes(self.endpoint, command) {
+            Some(count) => count?,
             _ if ioctls::SET_OWNER.contains(&command) => {
                 return sigio::set_owner(self.file, argument.read()?).map(|()| 0);
             }

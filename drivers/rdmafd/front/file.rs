@@ -6,6 +6,7 @@ use super::{
     calls::Call,
     fdinfo,
     ioctl::{self, Argument},
+    socket,
 };
 use crate::{
     abstractions::os::{
@@ -65,12 +66,25 @@ impl EndpointFile {
             match accepted {
                 Accepted::Rdma(endpoint) => create(endpoint, None, nonblocking),
                 Accepted::Tcp(socket) => {
+                    let socket = socket.open()?;
                     socket.set_nonblocking(nonblocking);
-                    Ok(socket.into_file())
+                    socket.file()
                 }
             }
         })?;
         Ok(ioctl::install(fd, file))
+    }
+
+    /// `RDMAFD_IOC_UPGRADE`.
+    fn upgrade(&self, argument: Argument, nonblocking: bool) -> Result<isize> {
+        check(argument.value()? == 0)?;
+        let fd = ioctl::reserve_fd(uapi::RDMAFD_CLOEXEC)?;
+        let socket = self.0.socket()?;
+        if !self.0.has_fallen_back() {
+            socket::share(&self.0, &socket)?;
+        }
+        socket.set_nonblocking(nonblocking);
+        Ok(ioctl::install(fd, socket.file()?))
     }
 }
 
@@ -126,6 +140,9 @@ impl Operations for EndpointFile {
         if ioctl::key(command) == ioctl::key(uapi::RDMAFD_IOC_ACCEPT) {
             return self.accept(Argument::new(command, address), is_nonblocking(file));
         }
+        if ioctl::key(command) == ioctl::key(uapi::RDMAFD_IOC_UPGRADE) {
+            return self.upgrade(Argument::new(command, address), is_nonblocking(file));
+        }
         Call::new(&self.0, file).run(command, address)
     }
 
@@ -146,7 +163,11 @@ impl Operations for EndpointFile {
     }
 
     fn release(&self) {
-        self.0.close();
+        match self.0.existing_socket().filter(Socket::is_upgraded) {
+            // The socket's release will close the endpoint.
+            Some(socket) => socket.disown(),
+            None => self.0.close(),
+        }
     }
 
     fn show_fdinfo(&self, out: &SeqFile) {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a program holds an endpoint: the device, an endpoint's file, their ioctls, and tokens.
+//! How a program holds an endpoint: the device, an endpoint's file, their ioctls, tokens, and
+//! an upgraded TCP socket.
 
 mod calls;
 mod control;
@@ -9,23 +10,28 @@ mod file;
 mod ioctl;
 mod messages;
 mod operator;
+mod socket;
 mod tokens;
 
 pub(crate) use tokens::{Tokens, TOKENS};
 
-use crate::abstractions::os::misc;
+use crate::abstractions::os::{misc, socket::upgrade};
 use control::Control;
 use kernel::prelude::*;
 
 /// The ways into the driver, which are open until this is dropped.
 pub(crate) struct Front {
     _device: Pin<KBox<misc::Registration<Control>>>,
+    _protocol: upgrade::Registration,
 }
 
 impl Front {
     pub(crate) fn register() -> Result<Self> {
+        // The device comes second, since one of its ioctls needs the protocol.
+        let protocol = upgrade::Registration::new::<socket::Upgraded>(c"rdmafd")?;
         Ok(Self {
             _device: KBox::pin_init(misc::Registration::new(c"rdmafd"), GFP_KERNEL)?,
+            _protocol: protocol,
         })
     }
 }

@@ -1,18 +1,27 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `rdmafd run`: starts a program with the shim preloaded.
+//! `rdmafd run`: starts a program with the shim preloaded, or with its sockets upgraded.
 
+mod caller;
+mod helper;
+mod inherited;
+mod report;
+mod upgrade;
+
+use std::collections::BTreeMap;
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::path::Path;
+use std::process::ExitCode;
 
 use clap::ValueHint;
-use rdmafd_settings::{misspelt, Rule, Settings, Variable};
+use rdmafd_settings::program::Kind;
+use rdmafd_settings::{misspelt, FrontEnd, Rule, Settings, Variable};
 
 use crate::error::{say, Error, Exit};
-use crate::{program, shim};
+use crate::program::{self, Binary};
+use crate::{shim, sys};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +32,13 @@ pub struct Args {
     /// Report each connection's transport, and the reason, on standard error
     #[arg(short, long)]
     verbose: bool,
+
+    /// Give the program's connections files or upgraded sockets: auto, file or socket [default: auto]
+    ///
+    /// Files have the fast path, but need a program that makes its socket calls through glibc.
+    /// With auto, any other gets sockets.
+    #[arg(long, value_name = "KIND", value_parser = checked(Variable::FrontEnd))]
+    front_end: Option<String>,
 
     /// How long a silent peer delays the fall back to TCP [default: 250ms]
     #[arg(long, value_name = "TIME", value_parser = checked(Variable::FallbackTimeout))]
@@ -63,6 +79,10 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = checked(Variable::BusyPoll))]
     busy_poll: Option<String>,
 
+    /// The name that the program sees as its own. The shim passes this for a program's child.
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    argv0: Option<OsString>,
+
     /// The program, and its arguments
     #[arg(
         required = true,
@@ -93,7 +113,8 @@ impl Args {
             Variable::SendRing => self.send_ring.clone(),
             Variable::ReceiveRing => self.receive_ring.clone(),
             Variable::BusyPoll => self.busy_poll.clone(),
-            Variable::Sandboxed | Variable::Warned => None,
+            Variable::FrontEnd => self.front_end.clone(),
+            Variable::Command | Variable::Helper | Variable::Sandboxed | Variable::Warned => None,
         }
     }
 }
@@ -106,6 +127,93 @@ fn warn(settings: &Settings) -> bool {
     !warnings.is_empty()
 }
 
+/// The environment that the program will get.
+struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    fn new(args: &Args, settings: &Settings) -> Self {
+        let mut this = Self(env::vars_os().collect());
+        for variable in Variable::ALL {
+            if let Some(value) = args.value(variable) {
+                this.set(variable, value);
+            }
+        }
+        if !settings.rules.is_empty() {
+            // A child in a chroot may have no /etc/services, so the rules go on with port numbers.
+            let rules: Vec<_> = settings.rules.iter().map(Rule::to_string).collect();
+            this.set(Variable::Rules, rules.join(","));
+        }
+        if let Ok(command) = env::current_exe() {
+            this.set(Variable::Command, command);
+        }
+        this
+    }
+
+    fn set(&mut self, variable: Variable, value: impl Into<OsString>) {
+        self.0.insert(variable.name().into(), value.into());
+    }
+
+    fn set_preload(&mut self, list: Option<OsString>) {
+        self.0.remove(OsStr::new("LD_PRELOAD"));
+        self.0.extend(list.map(|list| ("LD_PRELOAD".into(), list)));
+    }
+
+    /// Replaces this process with the program at `path`, as execvp would.
+    fn exec(&self, path: &Path, name: &OsStr, arguments: &[OsString]) -> std::io::Error {
+        let entry = |(name, value)| [name, OsStr::new("="), value].into_iter().collect();
+        let pairs = self.0.iter().map(|(name, value)| (&**name, &**value));
+        let entries: Vec<OsString> = pairs.map(entry).collect();
+        let entries: Vec<_> = entries.iter().map(OsString::as_os_str).collect();
+        let exec = |path: &OsStr, first: &[&OsStr]| {
+            let rest = arguments.iter().map(OsString::as_os_str);
+            let words: Vec<_> = first.iter().copied().chain(rest).collect();
+            sys::process::exec(path, &words, &entries)
+        };
+        let (error, shell) = (exec(path.as_os_str(), &[name]), OsStr::new("/bin/sh"));
+        match error.raw_os_error() {
+            Some(libc::ENOEXEC) => exec(shell, &[shell, path.as_os_str()]),
+            _ => error,
+        }
+    }
+}
+
+/// Sets up the front end that suits `binary`, and says which and why. The error is why the program
+/// will stay on TCP.
+fn set_up(
+    binary: &Binary,
+    settings: &Settings,
+    environment: &mut Environment,
+) -> Result<String, String> {
+    let about = |what| format!("{} {what}", binary.path.display());
+    if let Some(privilege) = binary.privilege() {
+        return Err(about(privilege));
+    }
+    let (kind, description) = (binary.kind, about(binary.kind.description()));
+    let why = match settings.front_end {
+        _ if kind == Kind::Foreign => return Err(description),
+        FrontEnd::File if !kind.can_use_shim() => return Err(description),
+        FrontEnd::File => return Ok("files, as --front-end asks".into()),
+        FrontEnd::Auto if !kind.needs_socket() => return Ok(format!("files: {description}")),
+        FrontEnd::Auto => format!("sockets: {description}"),
+        FrontEnd::Socket => "sockets, as --front-end asks".into(),
+    };
+    // The shim stays only where the program will ignore it, for the sake of its children.
+    if settings.front_end == FrontEnd::Socket || kind == Kind::Musl {
+        environment.set_preload(shim::preload_list_without());
+    }
+    match helper::start(settings) {
+        Ok(id) => environment.set(Variable::Helper, id),
+        Err(problem) if settings.front_end == FrontEnd::Socket => return Err(problem),
+        Err(problem) if kind.can_use_shim() => return Ok(format!("files: {problem}")),
+        Err(problem) => return Err(format!("{description}, and {problem}")),
+    }
+    if kind.can_use_shim() {
+        environment.set_preload(shim::preload_list_without());
+    }
+    inherited::replace_files(settings);
+    Ok(why)
+}
+
 /// Replaces this process with the program, so that its signals and exit status are its own.
 pub fn run(args: Args) -> Result<ExitCode, Error> {
     let settings = Settings::read(|variable| {
@@ -116,32 +224,37 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
     let [name, arguments @ ..] = args.command.as_slice() else {
         return Err(Error::new(Exit::Usage, "name a program to run"));
     };
-    let shown = name.to_string_lossy();
+    let (shown, is_child) = (name.to_string_lossy(), args.argv0.is_some());
 
-    let mut command = Command::new(name);
-    command
-        .args(arguments)
-        .env("LD_PRELOAD", shim::preload_list()?);
-    for variable in Variable::ALL {
-        if let Some(value) = args.value(variable) {
-            command.env(variable.name(), value);
+    let mut environment = Environment::new(&args, &settings);
+    if settings.front_end != FrontEnd::Socket {
+        environment.set_preload(Some(shim::preload_list()?));
+    }
+    if !is_child && warn(&settings) {
+        environment.set(Variable::Warned, "1");
+    }
+    let path = program::locate(name);
+    let path = path.ok_or_else(|| Error::cannot_run(name, rdmafd::Errno(libc::ENOENT).into()))?;
+    match set_up(&Binary::behind(&path), &settings, &mut environment) {
+        Ok(choice) if settings.verbose => report::say(format_args!("{shown} gets {choice}")),
+        Ok(_) => {}
+        Err(obstacle) => {
+            let problem = format!("{shown} cannot use RDMA: {obstacle}");
+            if settings.may_require_rdma() {
+                return Err(Error::new(Exit::CannotExecute, problem));
+            }
+            // A script may start many programs that make no connection.
+            if !is_child || settings.verbose {
+                report::say(format_args!("{problem}; it runs on TCP"));
+            }
         }
     }
-    if !settings.rules.is_empty() {
-        // A child in a chroot may have no /etc/services, so the rules go on with port numbers.
-        let rules: Vec<_> = settings.rules.iter().map(Rule::to_string).collect();
-        command.env(Variable::Rules.name(), rules.join(","));
+    if settings.front_end != FrontEnd::File {
+        inherited::upgrade_listeners(&settings)?;
     }
-    if warn(&settings) {
-        command.env(Variable::Warned.name(), "1");
-    }
-    if let Some(obstacle) = program::obstacle(name) {
-        let problem = format!("{shown} cannot use RDMA: {obstacle}");
-        if settings.may_require_rdma() {
-            return Err(Error::new(Exit::CannotExecute, problem));
-        }
-        say(format_args!("{problem}; it runs on TCP"));
-    }
-
-    Err(Error::cannot_run(name, command.exec()))
+    let own_name = args.argv0.as_ref().unwrap_or(name);
+    Err(Error::cannot_run(
+        name,
+        environment.exec(&path, own_name, arguments),
+    ))
 }

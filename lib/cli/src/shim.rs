@@ -13,9 +13,34 @@ const SHIM: &str = "librdmafd-preload.so";
 /// Names the shim's file, for an installation that keeps it somewhere unusual.
 const SHIM_VARIABLE: &str = "RDMAFD_SHIM";
 
+fn is_separator(byte: &u8) -> bool {
+    b": ".contains(byte)
+}
+
+/// The libraries in `LD_PRELOAD` but for the shim, each with a colon after it.
+fn others() -> OsString {
+    let inherited = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let own = find().unwrap_or_default();
+    let mut list = OsString::new();
+    for entry in inherited.as_bytes().split(is_separator) {
+        if !entry.is_empty()
+            && !entry.ends_with(SHIM.as_bytes())
+            && entry != own.as_os_str().as_bytes()
+        {
+            list.push(OsStr::from_bytes(entry));
+            list.push(":");
+        }
+    }
+    list
+}
+
+/// The value of `LD_PRELOAD` for a program that must not get the shim, if it needs one.
+pub fn preload_list_without() -> Option<OsString> {
+    Some(OsStr::from_bytes(others().as_bytes().strip_suffix(b":")?).into())
+}
+
 /// The value of `LD_PRELOAD`. The shim goes last, since sanitizers insist on being first.
 pub fn preload_list() -> Result<OsString, Error> {
-    let is_separator = |byte: &u8| b": ".contains(byte);
     let shim = find()?.into_os_string();
     if shim.as_bytes().iter().any(is_separator) {
         let problem = format!(
@@ -24,15 +49,8 @@ pub fn preload_list() -> Result<OsString, Error> {
         );
         return Err(Error::new(Exit::Failure, problem));
     }
-    let inherited = env::var_os("LD_PRELOAD").unwrap_or_default();
-    let mut list = OsString::new();
-    for entry in inherited.as_bytes().split(is_separator) {
-        // A second copy of the shim would forward its calls to the first.
-        if !entry.is_empty() && !entry.ends_with(SHIM.as_bytes()) && entry != shim.as_bytes() {
-            list.push(OsStr::from_bytes(entry));
-            list.push(":");
-        }
-    }
+    // A second copy of the shim would forward its calls to the first.
+    let mut list = others();
     list.push(shim);
     Ok(list)
 }

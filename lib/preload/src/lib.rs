@@ -22,6 +22,7 @@ mod descriptor;
 mod device;
 mod dispatch;
 mod environment;
+mod launcher;
 mod live_options;
 mod message;
 mod options;

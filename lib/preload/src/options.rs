@@ -32,16 +32,8 @@ const SO_SNDTIMEO_NEW: c_int = 67;
 
 /// Applies the user's settings to a new endpoint.
 pub fn configure(endpoint: Endpoint<'_>, settings: &Settings) -> Result<()> {
-    let micros = |time: Duration| time.as_micros() as u64;
-    [
-        (Opt::FallbackTimeout, settings.fallback_timeout.map(micros)),
-        (Opt::BusyPoll, settings.busy_poll.map(micros)),
-        (Opt::TrafficClass, settings.traffic_class.map(u64::from)),
-        (Opt::SendRing, settings.send_ring.map(u64::from)),
-        (Opt::ReceiveRing, settings.receive_ring.map(u64::from)),
-    ]
-    .into_iter()
-    .try_for_each(|(option, value)| value.map_or(Ok(()), |v| endpoint.set_option(option, v)))
+    let mut options = settings.options();
+    options.try_for_each(|(option, value)| endpoint.set_option(option, value))
 }
 
 /// Copies every option that the shim sets ahead of connect or listen, and that TCP keeps when it
@@ -186,6 +178,19 @@ unsafe fn pass_on(
     store.endpoint.set_option(option, value)
 }
 
+/// Whether a value of `TCP_ULP` asks for RDMA, which an endpoint has already.
+///
+/// # Safety
+///
+/// As for setsockopt(2).
+unsafe fn names_rdmafd(value: *const c_void, length: socklen_t) -> bool {
+    // SAFETY: By this function's contract, the value has `length` bytes.
+    let bytes = (0..length as usize)
+        .map_while(|at| unsafe { copy_in(value.cast::<u8>().wrapping_add(at)) }.ok());
+    let name = bytes.take_while(|&byte| byte != 0);
+    name.eq(sys::RDMAFD_ULP.to_bytes().iter().copied())
+}
+
 #[no_mangle]
 unsafe extern "C" fn setsockopt(
     fd: ProgramFd,
@@ -198,6 +203,10 @@ unsafe extern "C" fn setsockopt(
         // The program would wait for notifications that never come.
         if (level, name) == (SOL_SOCKET, SO_ZEROCOPY) {
             return Err(Errno(libc::EOPNOTSUPP));
+        }
+        // SAFETY: By this function's contract.
+        if (level, name) == (IPPROTO_TCP, libc::TCP_ULP) && unsafe { names_rdmafd(value, length) } {
+            return Ok(());
         }
         live_options::check_settable(endpoint, level, name)?;
         ancillary::note_option(level, name);

@@ -4,6 +4,7 @@
 
 #include <sched.h>
 #include <spawn.h>
+#include <string.h>
 #include <sys/prctl.h>
 
 FORWARD(prctl)
@@ -108,9 +109,44 @@ pid_t vfork(void)
 	char *room[words + 1];                                  \
 	environment = shim_environment(environment, room, words)
 
+enum { LAUNCHER_WORDS = 6 };
+
+static size_t count_arguments(char *const arguments[])
+{
+	size_t count = 0;
+
+	while (shim_plausible(arguments, 0) && arguments[count])
+		count++;
+	return count;
+}
+
+/* Fills @room with the arguments that make @launcher run @program as if it had been started itself. */
+static char *const *launcher_arguments(const char **room, const char *launcher, const char *program,
+				       char *const arguments[])
+{
+	size_t count = count_arguments(arguments);
+	const char *first[LAUNCHER_WORDS] = { launcher, "run", "--argv0", count ? arguments[0] : "",
+					      "--", program };
+	const char **next = mempcpy(room, first, sizeof(first));
+
+	for (size_t i = 1; i < count; i++)
+		*next++ = arguments[i];
+	*next = NULL;
+	return (char *const *)room;
+}
+
+/* Puts `rdmafd run` in front of a program that the shim cannot serve. */
+#define USE_LAUNCHER(path, searches, arguments)                                        \
+	char program[SHIM_MAX_PATH] = "";                                              \
+	const char *launcher = shim_launcher(path, searches, program);                 \
+	const char *longer[launcher ? count_arguments(arguments) + LAUNCHER_WORDS + 1 : 1]; \
+	if (launcher)                                                                  \
+		path = launcher, arguments = launcher_arguments(longer, launcher, program, arguments)
+
 int execve(const char *path, char *const arguments[], char *const environment[])
 {
 	KEEP_SHIM(environment);
+	USE_LAUNCHER(path, false, arguments);
 	return next_execve()(path, arguments, environment);
 }
 
@@ -124,6 +160,7 @@ int execveat(int directory, const char *path, char *const arguments[], char *con
 int execvpe(const char *file, char *const arguments[], char *const environment[])
 {
 	KEEP_SHIM(environment);
+	USE_LAUNCHER(file, true, arguments);
 	return next_execvpe()(file, arguments, environment);
 }
 
@@ -138,6 +175,7 @@ int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *
 		char *const environment[])
 {
 	KEEP_SHIM(environment);
+	USE_LAUNCHER(path, false, arguments);
 	return next_posix_spawn()(pid, path, actions, attributes, arguments, environment);
 }
 
@@ -146,6 +184,7 @@ int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_actions_t 
 		 char *const environment[])
 {
 	KEEP_SHIM(environment);
+	USE_LAUNCHER(file, true, arguments);
 	return next_posix_spawnp()(pid, file, actions, attributes, arguments, environment);
 }
 

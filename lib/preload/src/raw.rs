@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use rdmafd::{sockaddr, Endpoint, Errno};
+use rdmafd_settings::SHIM_MARK;
 
 use crate::{process, Result};
 
@@ -133,7 +134,8 @@ pub fn tcp_socket(family: u32) -> Result<Fd> {
             SYS_socket,
             family,
             libc::SOCK_STREAM | libc::SOCK_CLOEXEC,
-            0
+            0,
+            SHIM_MARK
         )
     }
     .map(Fd)

@@ -147,6 +147,10 @@ bool shim_filter_allows_ioctls(const struct sock_fprog *filter);
 size_t shim_environment_room(char *const *environment);
 char *const *shim_environment(char *const *environment, char **room, size_t words);
 
+/* See launcher.rs. */
+enum { SHIM_MAX_PATH = 1024 };
+const char *shim_launcher(const char *name, bool searches, char found[SHIM_MAX_PATH]);
+
 /* What syscall.c shares with closing.c and process.c. */
 long shim_close_syscall(int fd);
 long shim_replace_syscall(long number, int fd, int copy, long flags);

@@ -10,7 +10,7 @@ use libc::{sockaddr, sockaddr_in, socklen_t, SOCK_CLOEXEC, SOCK_NONBLOCK};
 use rdmafd::sockaddr::{decode, encode, MAX_LENGTH};
 use rdmafd::status::State;
 use rdmafd::{sys, Endpoint, Errno, Family, Opt};
-use rdmafd_settings::Transport;
+use rdmafd_settings::{Transport, SHIM_MARK};
 
 use crate::dispatch::dispatch;
 use crate::raw::{self, deliver, syscall, Fd, Output, ProgramFd};
@@ -93,8 +93,13 @@ unsafe extern "C" fn adopt(fd: RawFd, domain: c_int, flags: c_int) {
 extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
     let is_tcp = kind & !(SOCK_CLOEXEC | SOCK_NONBLOCK) == libc::SOCK_STREAM
         && matches!(protocol, 0 | libc::IPPROTO_TCP);
+    let mark = if process::is_sandboxed() {
+        0
+    } else {
+        SHIM_MARK
+    };
     // SAFETY: This touches no memory.
-    let created = unsafe { syscall!(SYS_socket, domain, kind, protocol) };
+    let created = unsafe { syscall!(SYS_socket, domain, kind, protocol, mark) };
     deliver(created.inspect(|&fd| match is_tcp {
         // SAFETY: The socket is new.
         true => unsafe { adopt(fd, domain, kind) },
@@ -176,13 +181,10 @@ fn bind_any_port(socket: RawFd, family: Family) -> Result<()> {
 
 /// Tells the kernel what the rules have chosen.
 pub fn allow_transport(endpoint: Endpoint<'_>, transport: Transport) -> Result<()> {
-    let allowed = match transport {
-        Transport::Auto if settings().rules.is_empty() => return Ok(()),
-        Transport::Auto => sys::RDMAFD_TRANSPORT_RDMA | sys::RDMAFD_TRANSPORT_TCP,
-        Transport::Rdma => sys::RDMAFD_TRANSPORT_RDMA,
-        Transport::Tcp => sys::RDMAFD_TRANSPORT_TCP,
-    };
-    endpoint.set_option(Opt::Transports, allowed.into())
+    if transport == Transport::Auto && settings().rules.is_empty() {
+        return Ok(());
+    }
+    endpoint.set_option(Opt::Transports, transport.raw().into())
 }
 
 fn allow_peers(endpoint: Endpoint<'_>) -> Result<()> {

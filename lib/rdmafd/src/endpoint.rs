@@ -346,6 +346,13 @@ impl<'fd> Endpoint<'fd> {
         Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
     }
 
+    /// As [`Self::socket`], once that socket has been upgraded to serve this same endpoint.
+    pub fn upgrade(self) -> Result<OwnedFd> {
+        let fd = self.by_value(RDMAFD_IOC_UPGRADE, 0)?;
+        // SAFETY: the request returns a new descriptor.
+        Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+    }
+
     /// As setsockopt(2), on the adopted socket.
     ///
     /// # Safety

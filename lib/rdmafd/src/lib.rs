@@ -26,6 +26,7 @@
 //! | The fast path, on any descriptor | [`FastPath`] |
 //! | Fewer system calls | [`Stream::exchange`], [`Options::lazy_kick`], [`poller`] |
 //! | One method for each ioctl | [`Device`], [`Endpoint`] |
+//! | A TCP socket that is upgraded in place | [`Upgraded`] |
 //! | Addresses in C's form | [`sockaddr`] |
 //! | `uapi/rdmafd.h` | [`sys`] |
 
@@ -75,6 +76,7 @@ pub mod tokio;
 #[cfg(feature = "tonic")]
 pub mod tonic;
 mod tuning;
+mod upgraded;
 
 pub use buffer::Buffer;
 pub use device::Device;
@@ -90,3 +92,4 @@ pub use subnet::Subnet;
 #[doc(hidden)]
 pub use syscall::raw_syscall;
 pub use token::Token;
+pub use upgraded::Upgraded;

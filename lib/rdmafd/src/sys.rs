@@ -7,9 +7,12 @@ pub const RDMAFD_ABI_VERSION: u32 = 1;
 pub const RDMAFD_CLOEXEC: u32 = 1;
 pub const RDMAFD_NONBLOCK: u32 = 2;
 pub const RDMAFD_ADOPT: u32 = 4;
+pub const RDMAFD_UPGRADED: u32 = 8;
 pub const RDMAFD_TRANSPORT_RDMA: u32 = 1;
 pub const RDMAFD_TRANSPORT_TCP: u32 = 2;
 pub const RDMAFD_UNSET: u32 = 4294967295;
+pub const RDMAFD_ULP: &::core::ffi::CStr = c"rdmafd";
+pub const RDMAFD_SOL: u32 = 21060;
 pub const RDMAFD_IO_VECTOR: u32 = 1;
 pub const RDMAFD_IO_PARTIAL: u32 = 2;
 pub const RDMAFD_WAIT_DONTWAIT: u32 = 1;
@@ -114,6 +117,19 @@ pub struct rdmafd_sockopt {
     pub name: __s32,
     pub value: __u64,
     pub length: __u64,
+}
+pub const RDMAFD_SO_STATUS: rdmafd_socket_option = 256;
+pub const RDMAFD_SO_ALLOW: rdmafd_socket_option = 257;
+pub const RDMAFD_SO_RULES: rdmafd_socket_option = 258;
+pub const RDMAFD_SO_PROGRAM_TOS: rdmafd_socket_option = 259;
+pub type rdmafd_socket_option = ::core::ffi::c_uint;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct rdmafd_rule {
+    pub subnet: rdmafd_subnet,
+    pub first_port: __u16,
+    pub last_port: __u16,
+    pub transports: __u32,
 }
 #[repr(C)]
 #[repr(align(8))]
@@ -557,4 +573,5 @@ pub const RDMAFD_IOC_SETSOCKOPT: rdmafd_ioctl = 1075369793;
 pub const RDMAFD_IOC_GETSOCKOPT: rdmafd_ioctl = 1075369794;
 pub const RDMAFD_IOC_SEND_MESSAGE: rdmafd_ioctl = 1075894083;
 pub const RDMAFD_IOC_RECEIVE_MESSAGE: rdmafd_ioctl = 3223377732;
+pub const RDMAFD_IOC_UPGRADE: rdmafd_ioctl = 55109;
 pub type rdmafd_ioctl = ::core::ffi::c_uint;

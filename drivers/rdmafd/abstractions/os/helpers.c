@@ -17,6 +17,7 @@
 #include <linux/sched/stat.h>
 #include <linux/splice.h>
 #include <net/inet6_hashtables.h>
+#include <net/inet_common.h>
 #include <net/inet_hashtables.h>
 #include <net/ipv6.h>
 #include <net/sock.h>
@@ -39,6 +40,8 @@ enum rdmafd_constant {
 	CONSTANT(SOCK_FASYNC), CONSTANT(XFRM_POLICY_IN), CONSTANT(XFRM_POLICY_OUT),
 	CONSTANT(SOCK_STREAM), CONSTANT(SOCK_DGRAM), CONSTANT(SS_UNCONNECTED),
 	CONSTANT(TCP_LISTEN), CONSTANT(TCP_CLOSE), CONSTANT(PROC_PID_INIT_INO),
+	CONSTANT(SS_CONNECTED), CONSTANT(SOCK_WAKE_IO), CONSTANT(SOCK_CUSTOM_SOCKOPT),
+	CONSTANT(SOCK_SUPPORT_ZC), CONSTANT(SOCK_SNDBUF_LOCK), CONSTANT(SOCK_RCVBUF_LOCK),
 };
 
 /* Parameters. Those of the kernel's Rust macro cannot be read or changed through sysfs. */
@@ -61,6 +64,8 @@ PARAMETER(tcp_fallback, bool, bool, true,
 	  "Let endpoints adopt TCP sockets, which then skip some LSM hooks (default on)");
 PARAMETER(drain, bool, bool, false,
 	  "Make no new RDMA connections and adopt no sockets, as before an upgrade (default off)");
+PARAMETER(socket_group, int, int, -1,
+	  "The group that may upgrade TCP sockets, as CAP_NET_ADMIN may (default -1: everyone)");
 
 /* Tasks, time and accounting */
 
@@ -139,7 +144,6 @@ u64 rdmafd_inode_number(const struct inode *inode) { return inode->i_ino; }
 void rdmafd_set_inode_number(struct inode *inode, u64 number) { inode->i_ino = number; }
 
 unsigned int rdmafd_pipe_buf_usage(struct pipe_inode_info *pipe) { return pipe_buf_usage(pipe); }
-__poll_t rdmafd_vfs_poll(struct file *file, poll_table *table) { return vfs_poll(file, table); }
 struct fown_struct *rdmafd_file_f_owner(struct file *file) { return file_f_owner(file); }
 void rdmafd_read_lock_irq(rwlock_t *lock) { read_lock_irq(lock); }
 void rdmafd_read_unlock_irq(rwlock_t *lock) { read_unlock_irq(lock); }
@@ -200,6 +204,98 @@ bool rdmafd_sk_has_reuseport_program(const struct sock *sk)
 	const struct sock_reuseport *group = rcu_dereference(sk->sk_reuseport_cb);
 
 	return group && rcu_access_pointer(group->prog);
+}
+
+/* The fields behind the socket options that mean something over RDMA. Times are in jiffies. */
+struct rdmafd_tcp_options {
+	long send_timeout, receive_timeout;
+	unsigned long linger_time, pacing_rate;
+	int send_buffer, receive_buffer, receive_lowat;
+	u32 keepalive_idle, keepalive_interval, keepalive_probes, user_timeout_ms, unsent_lowat;
+	u8 locks, syn_retries, defer_accept, tos, traffic_class;
+	bool lingers, keepalive;
+};
+
+struct rdmafd_tcp_options rdmafd_sk_options(const struct sock *sk)
+{
+	const struct inet_connection_sock *icsk = inet_csk(sk);
+	const struct tcp_sock *tp = tcp_sk(sk);
+
+	return (struct rdmafd_tcp_options){
+		.send_timeout = READ_ONCE(sk->sk_sndtimeo),
+		.receive_timeout = READ_ONCE(sk->sk_rcvtimeo),
+		.linger_time = READ_ONCE(sk->sk_lingertime),
+		.pacing_rate = READ_ONCE(sk->sk_max_pacing_rate),
+		.send_buffer = READ_ONCE(sk->sk_sndbuf),
+		.receive_buffer = READ_ONCE(sk->sk_rcvbuf),
+		.receive_lowat = READ_ONCE(sk->sk_rcvlowat),
+		.keepalive_idle = keepalive_time_when(tp),
+		.keepalive_interval = keepalive_intvl_when(tp),
+		.keepalive_probes = keepalive_probes(tp),
+		.user_timeout_ms = READ_ONCE(icsk->icsk_user_timeout),
+		.unsent_lowat = READ_ONCE(tp->notsent_lowat),
+		.locks = sk->sk_userlocks,
+		.syn_retries = READ_ONCE(icsk->icsk_syn_retries),
+		.defer_accept = READ_ONCE(icsk->icsk_accept_queue.rskq_defer_accept),
+		.tos = READ_ONCE(inet_sk(sk)->tos),
+		.traffic_class = inet6_sk(sk) ? READ_ONCE(inet6_sk(sk)->tclass) : 0,
+		.lingers = sock_flag(sk, SOCK_LINGER),
+		.keepalive = sock_flag(sk, SOCK_KEEPOPEN),
+	};
+}
+
+/* Upgraded sockets */
+
+void rdmafd_get_module(struct module *module) { __module_get(module); }
+void rdmafd_put_module(struct module *module) { module_put(module); }
+bool rdmafd_in_group(gid_t group) { return in_egroup_p(KGIDT_INIT(group)); }
+void rdmafd_sock_hold(struct sock *sk) { sock_hold(sk); }
+void rdmafd_sock_put(struct sock *sk) { sock_put(sk); }
+void rdmafd_sock_graft(struct sock *sk, struct socket *socket) { sock_graft(sk, socket); }
+bool rdmafd_sock_flag(const struct sock *sk, unsigned int flag) { return sock_flag(sk, flag); }
+void rdmafd_socket_set_flag(struct socket *socket, int flag) { set_bit(flag, &socket->flags); }
+struct inode *rdmafd_socket_inode(struct socket *socket) { return SOCK_INODE(socket); }
+struct socket *rdmafd_sk_socket(const struct sock *sk) { return READ_ONCE(sk->sk_socket); }
+struct socket_wq *rdmafd_sk_wq(const struct sock *sk) { return rcu_dereference(sk->sk_wq); }
+int rdmafd_sk_err(const struct sock *sk) { return READ_ONCE(sk->sk_err); }
+void rdmafd_sk_set_err(struct sock *sk, int error) { WRITE_ONCE(sk->sk_err, error); }
+int rdmafd_sk_peek_off(const struct sock *sk) { return READ_ONCE(sk->sk_peek_off); }
+void rdmafd_sk_set_peek_off(struct sock *sk, int offset) { WRITE_ONCE(sk->sk_peek_off, offset); }
+u32 rdmafd_sk_backlog(const struct sock *sk) { return READ_ONCE(sk->sk_max_ack_backlog); }
+bool rdmafd_sk_reports_inq(const struct sock *sk) { return tcp_sk(sk)->recvmsg_inq; }
+bool rdmafd_sk_unhashed(const struct sock *sk) { return sk_unhashed(sk); }
+int rdmafd_sk_hash(struct sock *sk) { return sk->sk_prot->hash(sk); }
+void rdmafd_sk_unhash(struct sock *sk) { sk->sk_prot->unhash(sk); }
+void *rdmafd_sk_ulp_data(const struct sock *sk) { return (__force void *)READ_ONCE(inet_csk(sk)->icsk_ulp_data); }
+const struct bio_vec *rdmafd_iov_iter_bvec(const struct iov_iter *iter) { return iter->bvec; }
+bool rdmafd_sendpage_ok(struct page *page) { return sendpage_ok(page); }
+
+int rdmafd_sk_pre_connect(struct sock *sk, void *address, int length)
+{
+	return sk->sk_prot->pre_connect(sk, address, length);
+}
+
+const struct tcp_ulp_ops *rdmafd_sk_ulp(const struct sock *sk)
+{
+	/* Pairs with the store in rdmafd_sk_set_ulp(). */
+	return smp_load_acquire(&inet_csk(sk)->icsk_ulp_ops);
+}
+
+void rdmafd_sk_set_ulp(struct sock *sk, const struct tcp_ulp_ops *ulp, void *data)
+{
+	rcu_assign_pointer(inet_csk(sk)->icsk_ulp_data, data);
+	/* Whoever finds the protocol must find its data. */
+	smp_store_release(&inet_csk(sk)->icsk_ulp_ops, ulp);
+}
+
+void rdmafd_sock_poll_wait(struct file *file, struct socket *socket, poll_table *table)
+{
+	sock_poll_wait(file, socket, table);
+}
+
+int rdmafd_copy_from_sockptr(void *to, sockptr_t from, size_t offset, size_t size)
+{
+	return copy_from_sockptr_offset(to, from, offset, size);
 }
 
 /* Each of these is false in a kernel that was built without the feature. */

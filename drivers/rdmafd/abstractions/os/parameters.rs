@@ -3,6 +3,7 @@
 //! The module's parameters, which `helpers.c` declares. Root may change each at any time.
 
 use super::c;
+use kernel::ffi::c_int;
 
 /// The MiB of rings and queues that each user may have, or zero for the default.
 pub(crate) fn user_memory_mb() -> u32 {
@@ -26,4 +27,14 @@ pub(crate) fn tcp_fallback() -> bool {
 pub(crate) fn drain() -> bool {
     // SAFETY: It only reads a variable.
     unsafe { c::rdmafd_parameter_drain() }
+}
+
+/// Whether `socket_group` lets the caller upgrade a TCP socket.
+pub(crate) fn caller_may_upgrade() -> bool {
+    // SAFETY: These only read a variable and the current task.
+    unsafe {
+        u32::try_from(c::rdmafd_parameter_socket_group()).map_or(true, |group| {
+            c::rdmafd_in_group(group) || c::rdmafd_capable(c::CAP_NET_ADMIN as c_int)
+        })
+    }
 }

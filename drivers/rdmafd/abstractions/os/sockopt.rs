@@ -4,13 +4,11 @@
 
 use super::{
     c,
-    socket::{KernelSocket, Socket},
+    socket::{KernelSocket, NewSocket, Socket},
     task::Net,
 };
-use core::{net::SocketAddr, ptr::NonNull};
-use kernel::{
-    cred::Credential, error::to_result, prelude::*, sync::aref::ARef, uaccess::UserSlice,
-};
+use core::{marker::PhantomData, net::SocketAddr, ptr::NonNull};
+use kernel::{cred::Credential, error::to_result, prelude::*, sync::aref::ARef};
 
 /// The level and the name of a socket option.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,9 +18,24 @@ impl Name {
     pub(crate) const IP_MTU: Self = Self(c::SOL_IP, c::IP_MTU);
     pub(crate) const IPV6_MTU: Self = Self(c::SOL_IPV6, c::IPV6_MTU);
     pub(crate) const TCP_MAXSEG: Self = Self(c::SOL_TCP, c::TCP_MAXSEG);
+    pub(crate) const TCP_INFO: Self = Self(c::SOL_TCP, c::TCP_INFO);
+    pub(crate) const TCP_ZEROCOPY_RECEIVE: Self = Self(c::SOL_TCP, c::TCP_ZEROCOPY_RECEIVE);
+    pub(crate) const SO_ZEROCOPY: Self = Self(c::SOL_SOCKET, c::SO_ZEROCOPY);
+    pub(crate) const SO_PEEK_OFF: Self = Self(c::SOL_SOCKET, c::SO_PEEK_OFF);
+    /// Newer series no longer define its number.
+    pub(super) const IPV6_ADDRFORM: Self = Self(c::SOL_IPV6, 1);
 
     pub(crate) fn new(level: i32, name: i32) -> Self {
         Self(level as u32, name as u32)
+    }
+
+    pub(crate) fn level(self) -> u32 {
+        self.0
+    }
+
+    /// Its number within its level.
+    pub(crate) fn number(self) -> u32 {
+        self.1
     }
 
     /// Whether this option sets a check on TCP's packets, which [`Socket::guard`] would then find.
@@ -97,6 +110,69 @@ const INHERITED_TCP: &[u32] = names! {
     TCP_TX_DELAY TCP_USER_TIMEOUT TCP_WINDOW_CLAMP
 };
 
+/// The value that a call of `setsockopt` has given.
+///
+/// # Invariants
+///
+/// `pointer` is the user's, or is the kernel's and has `length` bytes for `'a`. In the second case
+/// its owner has let any option read it.
+pub(crate) struct Value<'a> {
+    pointer: c::sockptr_t,
+    length: usize,
+    _call: PhantomData<&'a ()>,
+}
+
+impl Value<'_> {
+    /// # Safety
+    ///
+    /// The arguments must be as the invariant says.
+    pub(super) unsafe fn new(pointer: c::sockptr_t, length: usize) -> Self {
+        let _call = PhantomData;
+        Self {
+            pointer,
+            length,
+            _call,
+        }
+    }
+
+    /// A value in the caller's memory.
+    pub(crate) fn user(start: UserPtr, length: usize) -> Self {
+        // SAFETY: The pointer is marked as the user's.
+        unsafe { Self::new(c::rdmafd_user_sockptr(start.as_mut_ptr()), length) }
+    }
+
+    pub(super) fn as_raw(&self) -> c::sockptr_t {
+        self.pointer
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.length
+    }
+
+    /// Fills `bytes` from an offset. It is `EINVAL` if the value is too short for that.
+    pub(crate) fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
+        let (to, size) = (bytes.as_mut_ptr().cast(), bytes.len());
+        if offset.saturating_add(size) > self.length {
+            return Err(EINVAL);
+        }
+        // SAFETY: Both have that many bytes, or the pointer is the user's and is checked.
+        let missed = unsafe { c::rdmafd_copy_from_sockptr(to, self.pointer, offset, size) };
+        (missed == 0).then_some(()).ok_or(EFAULT)
+    }
+
+    pub(crate) fn is_zeroed(&self) -> Result<bool> {
+        let mut buffer = [0; 256];
+        for offset in (0..self.length).step_by(buffer.len()) {
+            let size = buffer.len().min(self.length - offset);
+            self.read(offset, &mut buffer[..size])?;
+            if buffer.iter().any(|byte| *byte != 0) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
 /// A call that set an inherited option, kept so that it can be repeated on an accepted socket.
 ///
 /// # Invariants
@@ -115,13 +191,12 @@ impl Saved {
     const CAPACITY: usize = 16;
 
     /// Saves the calling task's value. Returns `None` if the option is not inherited.
-    pub(crate) fn new(name: Name, from: UserPtr, length: usize) -> Result<Option<Self>> {
+    pub(crate) fn new(name: Name, from: &Value<'_>) -> Result<Option<Self>> {
         if !name.is_inherited() {
             return Ok(None);
         }
-        let (mut value, length) = ([0; Self::CAPACITY], length.min(Self::CAPACITY));
-        let mut reader = UserSlice::new(from, length).reader();
-        reader.read_slice(&mut value[..length])?;
+        let (mut value, length) = ([0; Self::CAPACITY], from.len().min(Self::CAPACITY));
+        from.read(0, &mut value[..length])?;
         // SAFETY: Only a task itself replaces its credentials, so they outlive this statement.
         let caller = unsafe { Credential::from_ptr(c::rdmafd_current_cred()) }.into();
         Ok(Some(Self {
@@ -143,26 +218,20 @@ impl Saved {
     }
 }
 
-impl Socket {
-    /// # Safety
-    ///
-    /// If `value` is a kernel pointer, it must have `length` bytes, and the option must read
-    /// nothing else.
-    unsafe fn set(&self, Name(level, name): Name, value: c::sockptr_t, length: usize) -> Result {
-        let (level, name, length) = (level as c_int, name as c_int, length.try_into()?);
-        // SAFETY: The socket is alive, and checks a user pointer. The caller vouches for any other.
-        to_result(unsafe {
-            let compat = c::rdmafd_in_compat_syscall();
-            c::do_sock_setsockopt(self.as_raw(), compat, level, name, value, length)
-        })
-    }
+/// # Safety
+///
+/// `socket` must be alive. If `value` is a kernel pointer, it must have `length` bytes, and the
+/// option must read nothing else.
+unsafe fn set(socket: *mut c::socket, name: Name, value: c::sockptr_t, length: usize) -> Result {
+    let (level, name, length) = (name.0 as c_int, name.1 as c_int, length.try_into()?);
+    // SAFETY: The socket checks a user pointer, and the caller vouches for the rest.
+    to_result(unsafe {
+        let compat = c::rdmafd_in_compat_syscall();
+        c::do_sock_setsockopt(socket, compat, level, name, value, length)
+    })
+}
 
-    /// `setsockopt(2)` for the calling task.
-    pub(crate) fn set_option(&self, name: Name, value: UserPtr, length: usize) -> Result {
-        // SAFETY: The value is a user pointer.
-        unsafe { self.set(name, c::rdmafd_user_sockptr(value.as_mut_ptr()), length) }
-    }
-
+impl NewSocket {
     /// Gives a new socket the options of its listener, as TCP's accept does.
     pub(crate) fn inherit(&self, options: &[Saved]) {
         // An accepted socket is no less usable without an option, so failures are ignored.
@@ -172,13 +241,26 @@ impl Socket {
             // keeps the credentials alive until the task has its own again.
             unsafe {
                 let own = c::rdmafd_override_creds(saved.caller.as_ptr());
-                let _ = self.set(saved.name, c::rdmafd_kernel_sockptr(value), saved.length);
+                let _ = set(
+                    self.as_raw(),
+                    saved.name,
+                    c::rdmafd_kernel_sockptr(value),
+                    saved.length,
+                );
                 c::rdmafd_revert_creds(own);
             }
         }
         // `IP_TOS` also sets the priority, which TCP does not pass on.
         // SAFETY: The socket is alive, and keeps its `sk` until it is released.
         unsafe { c::sock_set_priority((*self.as_raw()).sk, 0) };
+    }
+}
+
+impl Socket {
+    /// `setsockopt(2)` for the calling task.
+    pub(crate) fn set_option(&self, name: Name, value: &Value<'_>) -> Result {
+        // SAFETY: The socket is alive, and by its invariant the value is fit for any option.
+        unsafe { set(self.as_raw(), name, value.pointer, value.length) }
     }
 
     /// `getsockopt(2)` for the calling task.

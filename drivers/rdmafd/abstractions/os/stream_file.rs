@@ -150,27 +150,92 @@ pub(crate) fn create<T: Operations>(
     }
 }
 
-/// A request to move a pipe's contents into the file.
-///
-/// # Invariants
-///
-/// The fields are the arguments of a `splice_write` call that lasts for `'a`.
+/// A request to send pages without copying them.
 pub(crate) struct Splice<'a> {
-    pipe: *mut c::pipe_inode_info,
-    file: &'a LocalFile,
-    length: usize,
-    flags: c_uint,
+    source: Source<'a>,
+    nonblocking: bool,
 }
 
-impl Splice<'_> {
-    pub(crate) fn is_nonblocking(&self) -> bool {
-        is_nonblocking(self.file)
+enum Source<'a> {
+    Pipe(Pipe<'a>),
+    /// What the socket layer has taken from a pipe. It is as [`Splice::of_pages`] requires.
+    Pages(&'a mut c::iov_iter),
+}
+
+impl<'a> Splice<'a> {
+    /// # Safety
+    ///
+    /// `iter` must be a source of pages that a socket may keep references to. None of its pieces
+    /// may be empty, or pass the end of its page.
+    pub(super) unsafe fn of_pages(iter: &'a mut c::iov_iter, nonblocking: bool) -> Self {
+        let source = Source::Pages(iter);
+        Self {
+            source,
+            nonblocking,
+        }
     }
 
-    /// Offers the pipe's buffers to `take`, which returns how many bytes of each it took.
+    pub(crate) fn is_nonblocking(&self) -> bool {
+        self.nonblocking
+    }
+
+    /// Offers the buffers to `take`, which returns how many bytes of each it took.
     ///
     /// Its second argument says that another buffer will follow at once.
     pub(crate) fn for_each<F>(&mut self, mut take: F) -> Result<usize>
+    where
+        F: FnMut(PipeBytes<'_>, bool) -> Result<usize>,
+    {
+        let iter = match &mut self.source {
+            Source::Pipe(pipe) => return pipe.for_each(take),
+            Source::Pages(iter) => ptr::from_mut(*iter),
+        };
+        // SAFETY: The iterator is a source, and is borrowed with `self`.
+        let left = || unsafe { IovIterSource::from_raw(iter) }.len();
+        let mut done = 0;
+        while left() != 0 {
+            // SAFETY: An iterator that has bytes left points into a piece, whose page is alive.
+            let (piece, skip) = unsafe { (&*c::rdmafd_iov_iter_bvec(iter), (*iter).iov_offset) };
+            let bytes = PipeBytes {
+                page: piece.bv_page,
+                offset: piece.bv_offset as usize + skip,
+                length: (piece.bv_len as usize - skip).min(left()),
+                _pipe: PhantomData,
+            };
+            let taken = match take(bytes, bytes.length < left()) {
+                Err(error) if done == 0 => return Err(error),
+                Ok(0) | Err(_) => break,
+                Ok(taken) => taken.min(bytes.length),
+            };
+            // SAFETY: The iterator has that many bytes.
+            unsafe { c::iov_iter_advance(iter, taken) };
+            done += taken;
+        }
+        Ok(done)
+    }
+
+    /// Moves a pipe's contents into `socket` instead.
+    pub(crate) fn forward(&mut self, socket: &Socket) -> Result<usize> {
+        let Source::Pipe(pipe) = &self.source else {
+            return Err(EINVAL);
+        };
+        // SAFETY: By its invariant, the pipe is alive.
+        unsafe { socket.splice_write(pipe.pipe, pipe.length, pipe.flags, self.nonblocking) }
+    }
+}
+
+/// # Invariants
+///
+/// The fields are the arguments of a `splice_write` call that lasts for `'a`.
+struct Pipe<'a> {
+    pipe: *mut c::pipe_inode_info,
+    length: usize,
+    flags: c_uint,
+    _call: PhantomData<&'a ()>,
+}
+
+impl Pipe<'_> {
+    fn for_each<F>(&mut self, mut take: F) -> Result<usize>
     where
         F: FnMut(PipeBytes<'_>, bool) -> Result<usize>,
     {
@@ -211,12 +276,6 @@ impl Splice<'_> {
             moved
         };
         super::to_count(moved)
-    }
-
-    /// Moves the pipe's contents into `socket` instead.
-    pub(crate) fn forward(&mut self, socket: &Socket) -> Result<usize> {
-        // SAFETY: By the invariant, the pipe is alive.
-        unsafe { socket.splice_write(self.pipe, self.length, self.flags, self.is_nonblocking()) }
     }
 }
 
@@ -373,10 +432,13 @@ impl<T: Operations> Vtable<T> {
         // SAFETY: The file is valid for the call.
         let (stream, file) = unsafe { (Self::stream(file), LocalFile::from_raw_file(file)) };
         let mut splice = Splice {
-            pipe: pipe.cast(),
-            file,
-            length,
-            flags,
+            source: Source::Pipe(Pipe {
+                pipe: pipe.cast(),
+                length,
+                flags,
+                _call: PhantomData,
+            }),
+            nonblocking: is_nonblocking(file),
         };
         from_result(|| Ok(stream.splice_write(&mut splice)? as isize))
     }

@@ -9,3 +9,5 @@ pub mod grant;
 pub mod guard;
 pub mod ipsec;
 pub mod port;
+pub mod rules;
+pub mod tcp_options;

@@ -84,8 +84,11 @@ fn numbered(directory: &Path) -> BTreeSet<u32> {
 
 fn endpoint(task: &Path, fd: u32) -> Option<u64> {
     let link = fs::read_link(task.join(format!("fd/{fd}"))).ok()?;
-    let id = link.to_str()?.strip_prefix("rdmafd:[")?.strip_suffix(']')?;
-    id.parse().ok()
+    // An upgraded socket has its endpoint's id too. The ids of other sockets are never looked up.
+    let (kind, id) = link.to_str()?.strip_suffix(']')?.split_once(":[")?;
+    id.parse()
+        .ok()
+        .filter(|_| matches!(kind, "rdmafd" | "socket"))
 }
 
 /// A task's name and effective user.

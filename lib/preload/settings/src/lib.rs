@@ -6,15 +6,18 @@
 
 #![forbid(unsafe_code)]
 
+mod front_end;
+pub mod program;
 mod rule;
 mod spelling;
 mod value;
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rdmafd::Subnet;
+pub use front_end::{FrontEnd, SHIM_MARK};
+use rdmafd::{Opt, Subnet};
 pub use rule::{Rule, Transport};
 pub use spelling::misspelt;
 pub use value::{byte, duration, port, subnets, MAX_RING, MIN_RING};
@@ -38,13 +41,16 @@ pub enum Variable {
     SendRing,
     ReceiveRing,
     BusyPoll,
+    FrontEnd,
+    Command,
+    Helper,
     Sandboxed,
     Warned,
 }
 
 impl Variable {
     /// Every variable.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 15] = [
         Self::RequireRdma,
         Self::Verbose,
         Self::FallbackTimeout,
@@ -55,6 +61,9 @@ impl Variable {
         Self::SendRing,
         Self::ReceiveRing,
         Self::BusyPoll,
+        Self::FrontEnd,
+        Self::Command,
+        Self::Helper,
         Self::Sandboxed,
         Self::Warned,
     ];
@@ -72,6 +81,9 @@ impl Variable {
             Self::SendRing => "RDMAFD_SEND_RING",
             Self::ReceiveRing => "RDMAFD_RECEIVE_RING",
             Self::BusyPoll => "RDMAFD_BUSY_POLL",
+            Self::FrontEnd => "RDMAFD_FRONT_END",
+            Self::Command => "RDMAFD_COMMAND",
+            Self::Helper => "RDMAFD_HELPER",
             Self::Sandboxed => "RDMAFD_SANDBOXED",
             Self::Warned => "RDMAFD_WARNED",
         }
@@ -107,6 +119,12 @@ pub struct Settings {
     pub receive_ring: Option<u32>,
     /// The longest that a blocking call polls before it sleeps.
     pub busy_poll: Option<Duration>,
+    /// How programs are given RDMA.
+    pub front_end: FrontEnd,
+    /// The `rdmafd` command, through which the shim starts a program that it cannot serve.
+    pub command: Option<CString>,
+    /// Stands for the settings of the helper that upgrades this process's sockets, if one does.
+    pub helper: Option<String>,
     /// A seccomp filter is in force that may forbid `ioctl`.
     pub sandboxed: bool,
     /// The user has seen the warnings about these settings, so a child need not repeat them.
@@ -155,6 +173,9 @@ impl Settings {
             Variable::SendRing => self.send_ring = Some(value::ring_size(text)?),
             Variable::ReceiveRing => self.receive_ring = Some(value::ring_size(text)?),
             Variable::BusyPoll => self.busy_poll = Some(value::duration(text, MAX_BUSY_POLL)?),
+            Variable::FrontEnd => self.front_end = text.parse()?,
+            Variable::Command => self.command = CString::new(text).ok(),
+            Variable::Helper => self.helper = Some(text.into()),
             Variable::Sandboxed => self.sandboxed = value::switch(text)?,
             Variable::Warned => self.warned = value::switch(text)?,
         }
@@ -174,6 +195,20 @@ impl Settings {
                 "the {ring} ring's {bytes} bytes are rounded up to {rounded}, a power of two"
             ))
         })
+    }
+
+    /// The options that each new endpoint is given.
+    pub fn options(&self) -> impl Iterator<Item = (Opt, u64)> {
+        let micros = |time: Duration| time.as_micros() as u64;
+        [
+            (Opt::FallbackTimeout, self.fallback_timeout.map(micros)),
+            (Opt::BusyPoll, self.busy_poll.map(micros)),
+            (Opt::TrafficClass, self.traffic_class.map(u64::from)),
+            (Opt::SendRing, self.send_ring.map(u64::from)),
+            (Opt::ReceiveRing, self.receive_ring.map(u64::from)),
+        ]
+        .into_iter()
+        .filter_map(|(option, value)| Some((option, value?)))
     }
 
     /// The transport of a socket that no rule matches.

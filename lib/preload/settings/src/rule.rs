@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use rdmafd::Subnet;
+use rdmafd::{sys, Subnet};
 
 use crate::value;
 
@@ -33,6 +33,15 @@ impl Transport {
         }
     }
 
+    /// The `RDMAFD_TRANSPORT_*` that it allows.
+    pub fn raw(self) -> u32 {
+        match self {
+            Self::Auto => sys::RDMAFD_TRANSPORT_RDMA | sys::RDMAFD_TRANSPORT_TCP,
+            Self::Rdma => sys::RDMAFD_TRANSPORT_RDMA,
+            Self::Tcp => sys::RDMAFD_TRANSPORT_TCP,
+        }
+    }
+
     fn named(name: &str) -> Option<Self> {
         [Self::Auto, Self::Rdma, Self::Tcp]
             .into_iter()
@@ -49,6 +58,25 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// The rule that matches every server.
+    pub fn everywhere(transport: Transport) -> Self {
+        Self {
+            transport,
+            subnet: None,
+            ports: EVERY_PORT,
+        }
+    }
+
+    /// The rule as an upgraded socket takes it.
+    pub fn raw(&self) -> sys::rdmafd_rule {
+        sys::rdmafd_rule {
+            subnet: self.subnet.map(Into::into).unwrap_or_default(),
+            first_port: *self.ports.start(),
+            last_port: *self.ports.end(),
+            transports: self.transport.raw(),
+        }
+    }
+
     /// The transport that the rule chooses.
     pub fn transport(&self) -> Transport {
         self.transport

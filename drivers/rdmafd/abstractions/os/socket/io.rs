@@ -20,6 +20,8 @@ pub(crate) mod message {
     pub(crate) const PEEK: u32 = c::MSG_PEEK;
     pub(crate) const WAITALL: u32 = c::MSG_WAITALL;
     pub(crate) const TRUNC: u32 = c::MSG_TRUNC;
+    pub(crate) const OOB: u32 = c::MSG_OOB;
+    pub(crate) const ERRQUEUE: u32 = c::MSG_ERRQUEUE;
 
     /// Those that are safe to pass to a socket; others are for the kernel's own use.
     pub(super) const PLAIN: u32 =

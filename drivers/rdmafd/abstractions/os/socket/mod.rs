@@ -8,15 +8,23 @@ pub(crate) mod hold;
 mod io;
 pub(crate) mod ipsec;
 pub(crate) mod lookup;
+mod new;
 mod raw;
+mod tcp;
+pub(crate) mod upgrade;
+mod waker;
 
 pub(crate) use io::message;
+pub(crate) use new::NewSocket;
 pub(super) use raw::KernelSocket;
+pub(crate) use raw::Side;
+pub(crate) use waker::Waker;
 
 use super::{
+    address::RawAddress,
     c,
     task::{Net, User},
-    wait::{events, Head},
+    wait::Head,
 };
 use core::{
     marker::PhantomData,
@@ -24,21 +32,43 @@ use core::{
     ptr::{self, NonNull},
 };
 use kernel::{
-    error::{from_err_ptr, to_result},
+    error::to_result,
     fs::{file::flags::O_NONBLOCK, File, LocalFile},
     prelude::*,
-    sync::aref::ARef,
+    sync::{
+        aref::ARef,
+        atomic::{atomic_load, Relaxed},
+        new_spinlock, Arc, Completion, SpinLock,
+    },
 };
-use raw::{connect, name};
+use raw::name;
 
-/// A TCP socket.
+/// What keeps a socket from being released.
+#[derive(Default)]
+struct Keeper {
+    file: Option<ARef<File>>,
+    /// The release of an upgraded socket waits for this. Such a socket owns its users, so they
+    /// must not own its file.
+    unused: Option<Arc<Completion>>,
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        if let Some(unused) = &self.unused {
+            unused.complete_all();
+        }
+    }
+}
+
+/// A TCP socket. Its methods reach TCP itself, even if the socket has been upgraded.
 ///
 /// # Invariants
 ///
-/// `raw` is the socket of `file`, which keeps it alive.
+/// `raw` has a file. `keeper` has a reference to that file, or the completion that the socket's
+/// release waits for before it frees anything, or both.
 #[derive(Clone)]
 pub(crate) struct Socket {
-    file: ARef<File>,
+    keeper: Arc<SpinLock<Keeper>>,
     raw: *mut c::socket,
 }
 
@@ -61,35 +91,35 @@ impl Socket {
                 return Err(EPROTOTYPE);
             }
             let file = LocalFile::assume_no_fdget_pos(file);
-            Ok(Self { file, raw })
-        }
-    }
-
-    /// A new socket, as if the caller had made it in `net`.
-    pub(crate) fn new(net: &Net, family: u16) -> Result<Self> {
-        let (family, kind) = (family.into(), c::C_SOCK_STREAM as c_int);
-        let mut raw = ptr::null_mut();
-        // SAFETY: The namespace is alive, and the socket takes its own reference.
-        unsafe {
-            to_result(c::__sock_create(net.as_raw(), family, kind, 0, &mut raw, 0))?;
-            Self::open(raw)
+            Self::of_file(raw, file)
         }
     }
 
     /// # Safety
     ///
-    /// `raw` must be a TCP socket that has no file. It is released on failure.
-    unsafe fn open(raw: *mut c::socket) -> Result<Self> {
-        // SAFETY: The new file's reference is ours, and it is not under `fdget_pos`.
-        let file = unsafe {
-            let file = from_err_ptr(c::sock_alloc_file(raw, 0, ptr::null()))?;
-            ARef::from_raw(NonNull::new_unchecked(file.cast()))
-        };
-        Ok(Self { file, raw })
+    /// `raw` must be a TCP socket, and `keeper` must be as the invariant says.
+    unsafe fn kept(raw: *mut c::socket, keeper: Keeper) -> Result<Self> {
+        let keeper = Arc::pin_init(new_spinlock!(keeper), GFP_KERNEL_ACCOUNT)?;
+        Ok(Self { keeper, raw })
     }
 
-    pub(crate) fn into_file(self) -> ARef<File> {
-        self.file
+    /// # Safety
+    ///
+    /// `raw` must be a TCP socket, and `file` its file.
+    unsafe fn of_file(raw: *mut c::socket, file: ARef<File>) -> Result<Self> {
+        let (file, unused) = (Some(file), None);
+        // SAFETY: By this function's contract.
+        unsafe { Self::kept(raw, Keeper { file, unused }) }
+    }
+
+    /// Its file, unless that is being released.
+    pub(crate) fn file(&self) -> Result<ARef<File>> {
+        // SAFETY: By the invariant, the file has not been freed. The reference that is taken is
+        // ours. A socket has no position, so it is never under `fdget_pos`.
+        unsafe {
+            let file = NonNull::new(c::get_file_active(&raw mut (*self.raw).file)).ok_or(EBADF)?;
+            Ok(ARef::from_raw(file.cast()))
+        }
     }
 
     pub(super) fn as_raw(&self) -> *mut c::socket {
@@ -97,7 +127,41 @@ impl Socket {
     }
 
     fn as_file(&self) -> *mut c::file {
-        self.file.as_ptr()
+        // SAFETY: By the invariant, the socket is alive and keeps its file.
+        unsafe { (*self.raw).file }
+    }
+
+    /// The operations that it would have if it had not been upgraded.
+    fn plain(&self) -> &c::proto_ops {
+        // SAFETY: The socket is alive, and keeps the module of its operations loaded.
+        unsafe {
+            let own = atomic_load(
+                (&raw mut (*self.raw).ops).cast::<*mut c::proto_ops>(),
+                Relaxed,
+            );
+            &*upgrade::underlying(own)
+        }
+    }
+
+    /// Runs `body` with the socket locked.
+    fn locked<R>(&self, body: impl FnOnce(*mut c::sock) -> R) -> R {
+        // SAFETY: The socket is alive.
+        unsafe { c::rdmafd_lock_sock(self.sk()) };
+        let result = body(self.sk());
+        // SAFETY: It was locked above.
+        unsafe { c::release_sock(self.sk()) };
+        result
+    }
+
+    /// `AF_INET` or `AF_INET6`.
+    pub(crate) fn family(&self) -> u16 {
+        // SAFETY: The socket is alive.
+        unsafe { c::rdmafd_sk_family(self.sk()) as u16 }
+    }
+
+    pub(crate) fn is_in(&self, net: &Net) -> bool {
+        // SAFETY: The socket is alive.
+        unsafe { c::rdmafd_sock_net(self.sk()) == net.as_raw() }
     }
 
     pub(crate) fn inode_number(&self) -> u64 {
@@ -124,11 +188,8 @@ impl Socket {
     /// Whether it is of `family`, in `net`, and neither connected nor listening.
     pub(crate) fn is_fresh(&self, net: &Net, family: u16) -> bool {
         // SAFETY: The socket is alive.
-        unsafe {
-            c::rdmafd_sock_net(self.sk()) == net.as_raw()
-                && c::rdmafd_sk_family(self.sk()) == family.into()
-                && c::rdmafd_sk_state(self.sk()) == c::C_TCP_CLOSE
-        }
+        let state = unsafe { c::rdmafd_sk_state(self.sk()) };
+        self.is_in(net) && self.family() == family && state == c::C_TCP_CLOSE
     }
 
     /// Whether `connect` may start a new connection.
@@ -179,64 +240,44 @@ impl Socket {
 
     pub(crate) fn local_address(&self) -> Result<SocketAddr> {
         // SAFETY: The socket is alive.
-        unsafe { name(self.raw, c::kernel_getsockname) }
+        unsafe { name(self.raw, self.plain(), Side::Local) }
     }
 
     pub(crate) fn peer_address(&self) -> Result<SocketAddr> {
         // SAFETY: The socket is alive.
-        unsafe { name(self.raw, c::kernel_getpeername) }
-    }
-
-    /// The peer of a socket just accepted, which `accept(2)` reports even if it has reset since.
-    fn accepted_peer(&self) -> Result<SocketAddr> {
-        /// # Safety
-        ///
-        /// As for `kernel_getpeername`.
-        unsafe extern "C" fn get(socket: *mut c::socket, address: *mut c::sockaddr) -> c_int {
-            // SAFETY: The socket is alive, and its operations are static.
-            unsafe {
-                (*(*socket).ops)
-                    .getname
-                    .map_or(EINVAL.to_errno(), |get| get(socket, address, 2))
-            }
-        }
-
-        // SAFETY: The socket is alive.
-        unsafe { name(self.raw, get) }
+        unsafe { name(self.raw, self.plain(), Side::Peer) }
     }
 
     /// As `connect(2)`, but for the security modules' hook.
     pub(crate) fn connect(&self, peer: SocketAddr, nonblocking: bool) -> Result {
-        // SAFETY: The socket is alive.
-        unsafe { connect(self.raw, peer, if nonblocking { O_NONBLOCK } else { 0 }) }
+        self.connect_raw(peer.into(), if nonblocking { O_NONBLOCK } else { 0 })
     }
 
-    /// Takes a waiting connection and its peer's address, or fails with `EAGAIN`.
-    pub(crate) fn accept(&self) -> Result<(Self, SocketAddr)> {
-        // This saves making a socket for nothing.
-        if self.poll() & events::READABLE == 0 {
-            return Err(EAGAIN);
-        }
-        let mut raw = ptr::null_mut();
-        // SAFETY: The socket is alive, and the new one is ours.
-        let accepted = unsafe {
-            to_result(c::kernel_accept(self.raw, &mut raw, O_NONBLOCK as c_int))?;
-            Self::open(raw)
-        }?;
-        let peer = accepted.accepted_peer()?;
-        Ok((accepted, peer))
+    /// As `connect(2)` with `AF_UNSPEC`.
+    pub(crate) fn disconnect(&self) -> Result {
+        self.connect_raw(RawAddress::default(), 0)
+    }
+
+    fn connect_raw(&self, mut peer: RawAddress, flags: u32) -> Result {
+        let connect = self.plain().connect.ok_or(EOPNOTSUPP)?;
+        // SAFETY: The socket is alive, and the address is ours and valid for its length.
+        to_result(unsafe { connect(self.raw, peer.as_ptr(), RawAddress::LENGTH, flags as c_int) })
     }
 
     /// `how` is the argument of `shutdown(2)`.
     pub(crate) fn shutdown(&self, how: u32) -> Result {
+        let shutdown = self.plain().shutdown.ok_or(EOPNOTSUPP)?;
         // SAFETY: The socket is alive, and checks `how`.
-        to_result(unsafe { c::kernel_sock_shutdown(self.raw, how) })
+        to_result(unsafe { shutdown(self.raw, how as c_int) })
     }
 
     /// Its readiness.
     pub(crate) fn poll(&self) -> u32 {
-        // SAFETY: The file is alive, and without a table nothing is registered.
-        unsafe { c::rdmafd_vfs_poll(self.as_file(), ptr::null_mut()) }
+        let Some(poll) = self.plain().poll else {
+            return 0;
+        };
+        // SAFETY: The socket and its file are alive, and without a table nothing is registered.
+        unsafe { poll(self.as_file(), self.raw, ptr::null_mut()) }
     }
 
     /// Has the caller of `poll` on another file woken by this socket too.
@@ -246,8 +287,8 @@ impl Socket {
     /// `table` must be null or valid. The socket must be kept until that other file is released,
     /// which is when its last waiter has left.
     pub(super) unsafe fn register(&self, table: *mut c::poll_table) {
-        // SAFETY: The file is alive, and the caller vouches for the rest.
-        unsafe { c::rdmafd_vfs_poll(self.as_file(), table) };
+        // SAFETY: The socket and its file are alive, and the caller vouches for the rest.
+        unsafe { c::rdmafd_sock_poll_wait(self.as_file(), self.raw, table) };
     }
 
     /// Has the socket's events raise `SIGIO` for another file too, or stops that.

@@ -7,28 +7,32 @@ use crate::protocol::endpoint::address::family;
 use core::{mem::zeroed, net::SocketAddr, ptr};
 use kernel::{error::to_result, prelude::*};
 
-/// # Safety
-///
-/// `socket` must be alive.
-pub(super) unsafe fn connect(socket: *mut c::socket, peer: SocketAddr, flags: u32) -> Result {
-    let mut peer = RawAddress::from(peer);
-    // SAFETY: The address is valid for its length.
-    to_result(unsafe {
-        c::kernel_connect(socket, peer.as_ptr(), RawAddress::LENGTH, flags as c_int)
-    })
+/// Which address `getname` is asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Local = 0,
+    Peer = 1,
+    /// The peer as `accept(2)` reports it, even if that has reset the connection since.
+    LastPeer = 2,
 }
 
 /// # Safety
 ///
-/// `socket` must be alive, and `get` must be sound to call as `kernel_getsockname` is.
+/// `socket` must be alive, and `operations` must be those of its protocol.
 pub(super) unsafe fn name(
     socket: *mut c::socket,
-    get: unsafe extern "C" fn(*mut c::socket, *mut c::sockaddr) -> c_int,
+    operations: &c::proto_ops,
+    side: Side,
 ) -> Result<SocketAddr> {
+    let get = operations.getname.ok_or(EOPNOTSUPP)?;
     // SAFETY: Zero is a valid storage, and any address fits it.
     unsafe {
         let mut storage: c::__kernel_sockaddr_storage = zeroed();
-        to_result(get(socket, ptr::from_mut(&mut storage).cast()))?;
+        to_result(get(
+            socket,
+            ptr::from_mut(&mut storage).cast(),
+            side as c_int,
+        ))?;
         RawAddress::read(&storage).ok_or(EAFNOSUPPORT)
     }
 }
@@ -81,13 +85,14 @@ impl KernelSocket {
 
     /// Never waits.
     pub(in crate::abstractions) fn connect(&self, peer: SocketAddr) -> Result {
-        // SAFETY: By the invariant, the socket is alive.
-        unsafe { connect(self.raw, peer, c::O_NONBLOCK) }
+        let (mut peer, flags) = (RawAddress::from(peer), c::O_NONBLOCK as c_int);
+        // SAFETY: The socket is alive, and the address is valid for its length.
+        to_result(unsafe { c::kernel_connect(self.raw, peer.as_ptr(), RawAddress::LENGTH, flags) })
     }
 
     pub(super) fn local_address(&self) -> Result<SocketAddr> {
         // SAFETY: By the invariant, the socket is alive.
-        unsafe { name(self.raw, c::kernel_getsockname) }
+        unsafe { name(self.raw, &*(*self.raw).ops, Side::Local) }
     }
 
     pub(in crate::abstractions) fn sk(&self) -> *mut c::sock {

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Rules that choose an upgraded socket's transports by the server's address.
+
+use super::{
+    super::{check, subnet::Subnet, uapi, Result},
+    address::decode_subnet,
+};
+use core::{net::SocketAddr, ops::RangeInclusive};
+
+/// The most rules that a socket keeps.
+pub const MAX_RULES: usize = 1024;
+
+const BOTH: u32 = uapi::RDMAFD_TRANSPORT_RDMA | uapi::RDMAFD_TRANSPORT_TCP;
+
+/// A `struct rdmafd_rule` that has been checked.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    subnet: Option<Subnet>,
+    ports: RangeInclusive<u16>,
+    transports: u32,
+}
+
+impl Rule {
+    /// Reads a rule of the ABI.
+    pub fn decode(raw: &uapi::rdmafd_rule) -> Result<Self> {
+        check(raw.transports != 0 && raw.transports & !BOTH == 0)?;
+        check(raw.first_port <= raw.last_port)?;
+        let (subnet, address) = (&raw.subnet, &raw.subnet.address);
+        let is_any = (address.family, address.port, address.scope_id) == (0, 0, 0)
+            && (address.bytes, subnet.prefix, subnet.reserved) == ([0; 16], 0, 0);
+        Ok(Self {
+            subnet: (!is_any).then(|| decode_subnet(subnet)).transpose()?,
+            ports: raw.first_port..=raw.last_port,
+            transports: raw.transports,
+        })
+    }
+
+    fn matches(&self, server: SocketAddr) -> bool {
+        self.ports.contains(&server.port())
+            && self.subnet.is_none_or(|own| own.contains(server.ip()))
+    }
+}
+
+/// The `RDMAFD_TRANSPORT_*` for connecting to `server` or listening on it, if there are any rules.
+pub fn transports(rules: &[Rule], server: SocketAddr) -> Option<u32> {
+    let first = rules.iter().find(|rule| rule.matches(server));
+    (!rules.is_empty()).then(|| first.map_or(BOTH, |rule| rule.transports))
+}
