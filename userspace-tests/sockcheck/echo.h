@@ -174,15 +174,18 @@ static inline size_t stuff(int fd)
 	char block[8192];
 	size_t at = 0;
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, 16384);
-	for (;;) {
+	for (bool quiet = false;;) {
 		for (size_t i = 0; i < sizeof block; i++)
 			block[i] = pattern(at + i);
 		ssize_t n = send(fd, block, sizeof block, MSG_DONTWAIT);
 		CHECK(n > 0 || errno == EAGAIN);
+		/* Room that is too small for POLLOUT may come during the wait, so one more send follows. */
 		if (n > 0)
-			at += n;
-		else if (!ready(fd, POLLOUT, 100))
+			at += n, quiet = false;
+		else if (quiet)
 			return at;
+		else
+			quiet = !ready(fd, POLLOUT, 100);
 	}
 }
 
