@@ -16,7 +16,8 @@ Counts = dict[str, float]
 INFO_FIELDS = (
     *("memory_used", "memory_limit", "pinned", "sent_bytes", "received_bytes", "fast_bytes"),
     *("kernel_bytes", "copied_bytes", "migrations", "work_requests", "completions"),
-    *("interrupts", "wakeups", "connections", "fallbacks"),
+    *("interrupts", "wakeups", "connections", "fallbacks", "rejections", "protocol_errors"),
+    *("resumes", "warm_connections"),
 )
 INFO_SIZE = 232
 RDMAFD_IOC_INFO = 2 << 30 | INFO_SIZE << 16 | 0xD7 << 8

@@ -33,13 +33,14 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--device", help="this host's RDMA device; by default its only one")
     add("--port", type=int, default=20000, help="for control; each cell takes one more above it")
     add("--timeout", type=positive, default=10, help="seconds after which a program has hung")
+    add("--release", type=Path, help="a build of the last release, to compare instructions with")
     add("--fallback-timeout", metavar="TIME", help="for `rdmafd run`, in place of its default")
 
     measure = argparse.ArgumentParser(add_help=False, parents=[host])
     add = measure.add_argument
     add("--case", default=os.environ.get("CASE", ""), help="a regex for WORKLOAD/LAYER, or $CASE")
     add("--rounds", type=int, default=os.environ.get("ROUNDS"), help="5, or $ROUNDS")
-    add("--budget", type=float, help="seconds of more rounds for undecided targets; 300 or 0")
+    add("--budget", type=float, help="seconds of more rounds for undecided targets; 90 or 0")
     add("--seconds", type=positive, help="the length of a timed run; 0.5, or 3 with --profile")
     add("--no-calls", action="store_true", help="do not count system calls")
     add("--profile", action="store_true", help="run one round under perf, and print top symbols")
@@ -66,7 +67,9 @@ def this_host(options: argparse.Namespace, address: str = "") -> hosts.Host:
     devices = [options.device] if options.device else os.listdir("/sys/class/infiniband")
     if len(devices) != 1:
         raise Failure(f"this host has {len(devices)} RDMA devices; name one with --device")
-    programs = Programs(Path(sockbench).resolve().parent, devices[0], options.fallback_timeout)
+    programs = Programs(
+        Path(sockbench).resolve().parent, devices[0], options.fallback_timeout, options.release
+    )
     return hosts.Host(programs, options.timeout, address)
 
 
@@ -77,6 +80,8 @@ def lab_server(options: argparse.Namespace) -> Iterator[Process]:
     command = ["on-peer", str(HERE / "bench.py"), "serve", options.address, "--once"]
     command += [f"--device={os.environ['PEER_DEVICE']}", f"--port={options.port}"]
     command += [f"--timeout={options.timeout}"]
+    if options.release:
+        command += [f"--release={options.release}"]
     if options.fallback_timeout:
         command += [f"--fallback-timeout={options.fallback_timeout}"]
     with Process("the serving end", command) as server:
@@ -91,7 +96,7 @@ def measure(options: argparse.Namespace, server: Process | None = None) -> int:
     import tables
 
     # Whoever names the number of rounds gets no more, unless they name a budget too.
-    budget = 300 if options.rounds is None and not options.profile else 0
+    budget = 90 if options.rounds is None and not options.profile else 0
     settings = rounds.Settings(
         case=options.case,
         rounds=1 if options.profile else 5 if options.rounds is None else options.rounds,

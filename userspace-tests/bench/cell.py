@@ -44,7 +44,7 @@ def check_transport(layer: str, counts: Counts, payload: float) -> None:
         raise Invalid(f"the RDMA devices sent {counts['wire_bytes']:.0f} bytes of {payload:.0f}")
     if layer in OURS and counts["sent_bytes"] < payload:
         raise Invalid(f"rdmafd sent {counts['sent_bytes']:.0f} bytes of {payload:.0f}")
-    if layer == "kernel" and counts["fast_bytes"]:
+    if layer in ("kernel", "socket") and counts["fast_bytes"]:
         raise Invalid("the kernel path's row used the fast path")
 
 
@@ -64,11 +64,14 @@ class Cell:
         self.earlier = earlier
         self.count_calls = count_calls
         self.profiler = profiler
+        self.report: Callable[[str], None] | None = None
         self.programs = pair.local.programs
         self.timeout = pair.local.timeout
         self.samples: Samples = {}
         # Bytes that the workload is known to have moved, both ways.
         self.payload = 0.0
+        # A workload that expects connections to fall back makes its own checks.
+        self.may_fall_back = False
 
     def measure(self, workload: Callable[["Cell"], None]) -> Samples:
         """Runs a workload, and returns its samples if they pass the checks."""
@@ -87,7 +90,8 @@ class Cell:
             invalid = isinstance(failure, Invalid) or "wrong data" in f"{reason} {failure}"
             raise (Invalid if invalid else Failure)(reason) from None
         self.stop()
-        check_transport(self.layer, counts, self.payload)
+        if not self.may_fall_back:
+            check_transport(self.layer, counts, self.payload)
         return self.samples
 
     def stop(self) -> str:
@@ -103,14 +107,20 @@ class Cell:
         return Job(self.layer, program, size, self.pair.address, self.pair.next_port())
 
     def start_server(self, job: Job, iterations: int = 0) -> None:
-        self.pair.remote("start", job.layer, job.program, job.size, job.port, iterations)
+        self.pair.remote("start", job.layer, job.program, job.size, job.port, job.polls, iterations)
 
     def start_client(self, name: str, command: list[str]) -> Process:
         self.pair.local.process = Process(name, command)
         return self.pair.local.process
 
-    def sockbench(self, mode: str, size: int, *variables: str) -> "Sockbench":
-        return Sockbench(self, self.job(mode, size), variables)
+    def sockbench(self, mode: str, size: int, polls: bool = True) -> "Sockbench":
+        return Sockbench(self, self.job(mode, size)._replace(polls=polls))
+
+    def set_parameter(self, name: str, value: int) -> None:
+        """Sets one of the module's parameters on both hosts, until the cell ends."""
+        self.pair.local.set_parameter(name, value)
+        if not self.pair.one_kernel:
+            self.pair.remote("set_parameter", name, value)
 
     def set_aside(self) -> None:
         """Keeps both ends running beside the next two."""
@@ -165,13 +175,10 @@ class Cell:
 class Sockbench:
     """A client of sockbench, connected to its server."""
 
-    def __init__(self, cell: Cell, job: Job, variables: tuple[str, ...]) -> None:
+    def __init__(self, cell: Cell, job: Job) -> None:
         self.cell = cell
         self.job = job
-        command = cell.programs.sockbench("client", job)
-        if variables:
-            command = ["env", *variables, *command]
-        self.client = cell.start_client("the client", command)
+        self.client = cell.start_client("the client", cell.programs.sockbench("client", job))
         cell.start_server(job)
         self.do("open", 1)
 
@@ -197,6 +204,11 @@ class Sockbench:
         self.warm_up()
         with self.cell.profiler(), self.cell.counting() as counts:
             run = self.run()
+        self.counts = counts
         self.cell.record_counts(counts, run.operations)
-        self.cell.record_calls(self.run)
+        if self.job.program == "pingpong":
+            # The command itself costs a few calls, which must not show in a slow layer's figure.
+            self.cell.record_calls(lambda: self.do("count", max(run.operations, 500), 10))
+        else:
+            self.cell.record_calls(self.run)
         return run

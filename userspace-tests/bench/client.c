@@ -68,8 +68,8 @@ static void send_message(struct connection *c)
 
 static void round_trip(struct connection *c)
 {
-	send_message(c);
-	get(c->fd, inbox, size);
+	exchange(c->fd, pattern + c->sent % PERIOD, inbox);
+	c->sent += size;
 	verify(inbox, size, c->echoed, false);
 	c->echoed += size;
 }

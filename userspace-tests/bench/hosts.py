@@ -17,9 +17,11 @@ from smc import Smc
 
 # What may be asked of a serving host. It builds every command line itself.
 REQUESTS = (
-    *("describe", "start", "set_aside", "stop"),
+    *("describe", "start", "set_aside", "stop", "set_parameter"),
     *("traffic", "processor", "memory", "trace", "calls"),
 )
+# The module's parameters that a cell may set. They are put back when it stops.
+PARAMETERS = ("warm_links", "user_memory_mb")
 CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
 
@@ -35,6 +37,7 @@ class Host:
         # One that it is compared with.
         self.control: Process | None = None
         self.tracer: accounts.SystemCalls | None = None
+        self.parameters: dict[Path, str] = {}
         self.directory = tempfile.TemporaryDirectory()
         self.smc: Smc | None = None
         self.no_smc = ""
@@ -63,16 +66,18 @@ class Host:
             "no_smc": self.no_smc,
         }
 
-    def start(self, layer: str, program: str, size: int, port: int, iterations: int) -> None:
+    def start(
+        self, layer: str, program: str, size: int, port: int, polls: bool, iterations: int
+    ) -> None:
         """Starts a server, and returns once it listens."""
         if layer not in LAYERS or not program.isalpha():
             raise Failure(f"{program} on {layer} is unknown; use one version on both hosts")
         if self.process:
             self.stop()
-        job = Job(layer, program, int(size), self.address, int(port))
+        job = Job(layer, program, int(size), self.address, int(port), bool(polls))
         if not 0 < job.size <= 1 << 20:
             raise Failure(f"a message cannot have {size} bytes")
-        if layer != "verbs":
+        if not iterations:
             command, ready = self.programs.server(job, Path(self.directory.name))
             self.process = Process("the server", command)
             self.process.expect(ready, self.timeout)
@@ -84,6 +89,13 @@ class Host:
                 raise Failure("perftest did not listen")
             time.sleep(0.05)
 
+    def set_parameter(self, name: str, value: int) -> None:
+        path = Path("/sys/module/rdmafd/parameters", name)
+        if name not in PARAMETERS or not path.exists():
+            raise Failure(f"the module has no parameter {name} to set")
+        self.parameters.setdefault(path, path.read_text())
+        path.write_text(str(int(value)))
+
     def set_aside(self) -> None:
         """Leaves the process running, as the control of the next."""
         if self.control:
@@ -93,6 +105,9 @@ class Host:
     def stop(self) -> str:
         """Ends the processes, and returns the measured one's error if it ended by itself."""
         self.calls()
+        while self.parameters:
+            path, value = self.parameters.popitem()
+            path.write_text(value)
         if self.control:
             self.control.stop()
             self.control = None

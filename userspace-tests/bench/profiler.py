@@ -39,6 +39,8 @@ def summary(data: Path) -> str:
     parts = []
     for keys, count in (("dso", 10), ("dso,symbol", 50)):
         command = ["perf", "report", "--stdio", "--quiet", "--no-demangle", "--field-separator=\t"]
+        # Without this perf has no names for Debian's kernel, and with it none for the modules.
+        command += ["--kallsyms=/proc/kallsyms"] if "symbol" in keys else []
         report = subprocess.run(
             [*command, f"--sort={keys}", f"--input={data}"], capture_output=True, text=True
         )
@@ -46,8 +48,10 @@ def summary(data: Path) -> str:
             raise Failure(f"perf report: {report.stderr.strip()}")
         rows = [line.split() for line in report.stdout.splitlines() if line.strip()][:count]
         parts.append("".join(f"{row[0]:>7} {row[1]:22} {' '.join(row[2:4])}\n" for row in rows))
-    # perf cannot read Rust's symbols.
-    names = subprocess.run(
-        ["c++filt", "--no-verbose"], input="\n".join(parts), capture_output=True, text=True
-    )
-    return names.stdout or "\n".join(parts)
+    return "\n".join(parts)
+
+
+def demangle(text: str) -> str:
+    """perf cannot read Rust's symbols."""
+    names = subprocess.run(["c++filt", "--no-verbose"], input=text, capture_output=True, text=True)
+    return names.stdout or text

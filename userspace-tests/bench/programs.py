@@ -9,14 +9,27 @@ from process import Failure
 
 LAYERS = {
     "shim": "rdmafd, shim",
+    "lazy": "rdmafd, lazy kick",
+    "poller": "rdmafd, poller",
+    "socket": "rdmafd, socket",
     "native": "rdmafd, library",
+    "fused": "rdmafd, exchange call",
     "kernel": "rdmafd, kernel path",
+    "release": "rdmafd, last release",
     "rsockets": "rsockets",
     "smc": "SMC-R",
     "tcp": "TCP",
     "verbs": "raw verbs",
 }
-OURS = ("shim", "native", "kernel")
+# The options of `rdmafd run` for each layer that uses it.
+RUN_OPTIONS = {
+    "shim": [],
+    "lazy": ["--lazy-kick"],
+    "poller": ["--poller"],
+    "socket": ["--front-end", "socket"],
+}
+LIBRARY = ("native", "fused", "kernel")
+OURS = (*RUN_OPTIONS, *LIBRARY, "release")
 PEERS = ("rsockets", "smc")
 
 # The size to which rdmafd's rings grow by default. Streams give every layer this much.
@@ -45,10 +58,15 @@ class Job(NamedTuple):
     size: int
     address: str
     port: int
+    # Whether a blocked call may poll, as it does by default.
+    polls: bool = True
 
 
 class Programs:
-    def __init__(self, built: Path, device: str, fallback_timeout: str | None) -> None:
+    def __init__(
+        self, built: Path, device: str, fallback_timeout: str | None, release: Path | None
+    ) -> None:
+        self.release = release
         self.built = built
         self.device = device
         self.shim = ["rdmafd", "run"]
@@ -58,9 +76,11 @@ class Programs:
     def on(self, layer: str, *command: object) -> list[str]:
         """Puts a layer under a program that makes socket calls."""
         words = list(map(str, command))
+        if layer in RUN_OPTIONS:
+            return [*self.shim, *RUN_OPTIONS[layer], *words]
         match layer:
-            case "shim":
-                return [*self.shim, *words]
+            case "release":
+                return [f"{self.release}/user/usr/bin/rdmafd", *self.shim[1:], *words]
             case "smc":
                 return ["env", f"LD_PRELOAD={self.built}/smc-preload.so", *words]
             case "rsockets":
@@ -71,19 +91,18 @@ class Programs:
         return words
 
     def sockbench(self, role: str, job: Job) -> list[str]:
-        api = job.layer if job.layer in ("native", "kernel") else "libc"
+        api = job.layer if job.layer in LIBRARY else "libc"
         # rsockets doubles what it is asked for, and uses all of that for data.
         buffers = {"rsockets": BUFFER // 2, "smc": BUFFER, "tcp": BUFFER}
         buffer = buffers.get(job.layer, 0) if job.program in ("stream", "sendfile") else 0
         arguments = (role, api, job.address, job.port, job.program, job.size, buffer)
-        return self.on(job.layer, self.built / "sockbench", *arguments)
+        program = self.built / ("verbsbench" if job.layer == "verbs" else "sockbench")
+        command = self.on(job.layer, program, *arguments)
+        return command if job.polls else ["env", "RDMAFD_BUSY_POLL=0", *command]
 
     def perftest(self, job: Job, iterations: int) -> list[str]:
         """The server's command; the client's has the address too."""
-        if job.program == "pingpong":
-            words = ["ib_write_lat"]
-        else:
-            words = ["ib_write_bw", "--noPeak", f"--tx-depth={BUFFER // job.size}", "--cq-mod=1"]
+        words = ["ib_write_bw", "--noPeak", f"--tx-depth={BUFFER // job.size}", "--cq-mod=1"]
         words += [f"--ib-dev={self.device}", f"--port={job.port}", f"--size={job.size}"]
         return [*words, f"--iters={iterations}", "--CPU-freq"]
 

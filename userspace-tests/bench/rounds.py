@@ -10,14 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import instructions
 import profiler
 from cell import Cell
 from hosts import Pair
 from process import Failure, Invalid
 from programs import PEERS
 from results import FORMAT, Results, number
-from targets import targets
-from workloads import WORKLOADS
+from targets import BASELINES, targets
+from workloads import COUNTED, WORKLOADS
 
 MAX_ROUNDS = 200
 
@@ -45,8 +46,7 @@ def chosen(case: str) -> dict[str, list[str]]:
 def undecided(results: Results) -> set[str]:
     """The workloads whose targets more rounds could decide."""
     keys = {target.workload for target in targets(results) if target.verdict == "undecided"}
-    # sendfile is compared with that workload's raw verbs.
-    return keys | ({"stream64k"} if "sendfile" in keys else set())
+    return keys | {BASELINES[key] for key in keys & BASELINES.keys()}
 
 
 def schedule(settings: Settings, results: Results) -> Iterator[tuple[str, str, str]]:
@@ -70,11 +70,25 @@ def schedule(settings: Settings, results: Results) -> Iterator[tuple[str, str, s
     yield from cells("last", "once")
 
 
+def report(data: Path, profile: str) -> None:
+    text = profiler.demangle(profile)
+    data.with_suffix(".profile.txt").write_text(text)
+    print(text, flush=True)
+
+
 def warm_up(pair: Pair) -> None:
     """Makes the first RDMA connection, which can outlast the shim's fallback timeout."""
     # The cells that follow report any failure.
     with contextlib.suppress(Failure):
         Cell(pair, "native", 0.05, {}).measure(WORKLOADS["connect"].run)
+
+
+def can_run(pair: Pair, key: str, layer: str) -> bool:
+    """Instructions are counted only in the lab, and those of the release only if it was built."""
+    release = pair.local.programs.release
+    if layer == "release" and not (release and (release / "module/rdmafd.ko").exists()):
+        return False
+    return key not in COUNTED or (pair.one_kernel and instructions.port() is not None)
 
 
 def run(pair: Pair, settings: Settings, output: Path) -> tuple[Results, bool]:
@@ -84,6 +98,8 @@ def run(pair: Pair, settings: Settings, output: Path) -> tuple[Results, bool]:
     sound = True
     warm_up(pair)
     for label, key, layer in schedule(settings, Results({"cells": cells})):
+        if not can_run(pair, key, layer):
+            continue
         name, start = f"{key}/{layer}", time.monotonic()
         entry = cells.setdefault(name, {"unit": WORKLOADS[key].unit, "samples": {}, "failures": []})
         if name in hopeless:
@@ -94,6 +110,7 @@ def run(pair: Pair, settings: Settings, output: Path) -> tuple[Results, bool]:
         if settings.profile:
             data.unlink(missing_ok=True)
             cell.profiler = partial(profiler.record, data)
+            cell.report = partial(report, data)
         try:
             samples = cell.measure(WORKLOADS[key].run)
             for metric, values in samples.items():
@@ -106,11 +123,9 @@ def run(pair: Pair, settings: Settings, output: Path) -> tuple[Results, bool]:
             if layer in PEERS and not earlier and not isinstance(failure, Invalid):
                 hopeless.add(name)
             outcome = f"fails: {failure}"
-        print(f"{label:5} {name:19} {time.monotonic() - start:5.1f} s  {outcome}", file=sys.stderr)
+        print(f"{label:5} {name:23} {time.monotonic() - start:5.1f} s  {outcome}", file=sys.stderr)
         if settings.profile and data.exists():
-            summary = profiler.summary(data)
-            data.with_suffix(".profile.txt").write_text(summary)
-            print(summary, flush=True)
+            report(data, profiler.summary(data))
     if (clock := pair.local.describe()["clock"]) != pair.descriptions[0]["clock"]:
         print(f"the clock source became {clock} meanwhile, which skews times", file=sys.stderr)
         sound = False

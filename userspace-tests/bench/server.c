@@ -80,9 +80,10 @@ void serve(void)
 
 	if (mode == STREAM || mode == SENDFILE)
 		sink(fd);
-	do
-		echo(fd);
-	while (mode == PINGPONG);
+	get(fd, inbox, size);
+	while (mode == PINGPONG)
+		exchange(fd, inbox, inbox);
+	put(fd, inbox, size);
 	for (;;) {
 		fd = accept_from(listener);
 		echo(fd);

@@ -1,22 +1,18 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-/*
- * One end of a socket workload. It makes plain libc calls, so that any socket
- * layer can be preloaded, or else calls librdmafd. bench.py drives it.
- */
+/* One end of a workload, which bench.py drives. With verbs.c for sockets.c, it is verbsbench. */
 #include "sockbench.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <librdmafd.h>
-#include <netinet/tcp.h>
 #include <signal.h>
 #include <sys/resource.h>
 
 static const char usage[] =
-	"usage: sockbench client|server libc|native|kernel ADDRESS PORT MODE SIZE BUFFER\n"
+	"usage: sockbench client|server libc|kernel|native|fused ADDRESS PORT MODE SIZE BUFFER\n"
 	"  libc      the socket calls\n"
-	"  native    librdmafd\n"
 	"  kernel    librdmafd to connect, then read(2) and write(2)\n"
+	"  native    librdmafd\n"
+	"  fused     librdmafd, with rdmafd_exchange() for pingpong\n"
 	"  MODE      pingpong, epoll, stream, sendfile, connect or idle\n"
 	"  SIZE      of a message, up to 1048576 bytes, or 4096 with epoll\n"
 	"  BUFFER    SO_SNDBUF and SO_RCVBUF, or 0 to leave them\n"
@@ -27,88 +23,15 @@ size_t size;
 uint8_t pattern[PERIOD + MAX_SIZE] __attribute__((aligned(4096)));
 uint8_t inbox[MAX_SIZE] __attribute__((aligned(4096)));
 
-static enum { LIBC, NATIVE, KERNEL } api;
-static struct sockaddr_in address = { .sin_family = AF_INET };
-static int buffer_size;
+enum api api;
+struct sockaddr_in address = { .sin_family = AF_INET };
+int buffer_size;
 
 long must(long result, const char *what)
 {
 	if (result < 0)
 		err(1, "%s", what);
 	return result;
-}
-
-static void set_buffer(int fd, int option)
-{
-	socklen_t length = sizeof(int);
-	int granted;
-
-	must(setsockopt(fd, SOL_SOCKET, option, &buffer_size, length), "setsockopt");
-	must(getsockopt(fd, SOL_SOCKET, option, &granted, &length), "getsockopt");
-	if (granted / 2 < buffer_size)
-		errx(1, "raise net.core.rmem_max and net.core.wmem_max to %d", buffer_size);
-}
-
-static int new_socket(void)
-{
-	if (api != LIBC)
-		return must(rdmafd_socket(AF_INET, 0), "rdmafd_socket");
-
-	int fd = must(socket(AF_INET, SOCK_STREAM, 0), "socket");
-
-	if (buffer_size) {
-		set_buffer(fd, SO_SNDBUF);
-		set_buffer(fd, SO_RCVBUF);
-	}
-	return fd;
-}
-
-static int no_delay(int fd)
-{
-	if (api == LIBC)
-		must(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)),
-		     "TCP_NODELAY");
-	return fd;
-}
-
-int listen_at_address(void)
-{
-	const struct sockaddr *at = (void *)&address;
-	int fd = new_socket();
-
-	if (api == LIBC) {
-		must(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)),
-		     "SO_REUSEADDR");
-		must(bind(fd, at, sizeof(address)), "bind");
-		must(listen(fd, 128), "listen");
-	} else {
-		must(rdmafd_bind(fd, at, sizeof(address)), "bind");
-		must(rdmafd_listen(fd, 128), "listen");
-	}
-	return fd;
-}
-
-int accept_from(int listener)
-{
-	return no_delay(must(api == LIBC ? accept(listener, NULL, NULL) :
-					   rdmafd_accept(listener, NULL, NULL, 0),
-			     "accept"));
-}
-
-int dial(void)
-{
-	const struct sockaddr *to = (void *)&address;
-	int fd = new_socket();
-
-	must(api == LIBC ? connect(fd, to, sizeof(address)) :
-			   rdmafd_connect(fd, to, sizeof(address)),
-	     "connect");
-	return no_delay(fd);
-}
-
-void hang_up(int fd)
-{
-	must(api == NATIVE ? rdmafd_close(fd) : close(fd), "close");
 }
 
 void watch(int epoll, int fd, uint64_t key)
@@ -119,11 +42,6 @@ void watch(int epoll, int fd, uint64_t key)
 	must(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event), "epoll_ctl");
 }
 
-ssize_t get_some(int fd, void *data, size_t length)
-{
-	return api == NATIVE ? rdmafd_recv(fd, data, length, 0) : read(fd, data, length);
-}
-
 void get(int fd, void *data, size_t length)
 {
 	for (size_t done = 0, n; done < length; done += n) {
@@ -131,14 +49,6 @@ void get(int fd, void *data, size_t length)
 		if (!n)
 			errx(1, "early end of stream");
 	}
-}
-
-void put(int fd, const void *data, size_t length)
-{
-	for (const char *at = data, *end = at + length; at < end;)
-		at += must(api == NATIVE ? rdmafd_send(fd, at, end - at, 0) :
-					   write(fd, at, end - at),
-			   "write");
 }
 
 void verify(const uint8_t *data, size_t length, uint64_t offset, bool every_byte)
@@ -198,7 +108,7 @@ int main(int argc, char **argv)
 
 	bool server = choose(argv[1], (const char *[]){ "client", "server", NULL });
 
-	api = choose(argv[2], (const char *[]){ "libc", "native", "kernel", NULL });
+	api = choose(argv[2], (const char *[]){ "libc", "kernel", "native", "fused", NULL });
 	if (inet_pton(AF_INET, argv[3], &address.sin_addr) != 1)
 		errx(2, "%s is not an IPv4 address", argv[3]);
 	address.sin_port = htons(number(argv[4], 1, 65535));

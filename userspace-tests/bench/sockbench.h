@@ -5,6 +5,7 @@
 #define _GNU_SOURCE
 #include <err.h>
 #include <errno.h>
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -23,7 +24,13 @@
 
 enum mode { PINGPONG, EPOLL, STREAM, SENDFILE, CONNECT, IDLE };
 
+/* The last two send and receive through librdmafd. */
+enum api { LIBC, KERNEL, NATIVE, FUSED };
+
 extern enum mode mode;
+extern enum api api;
+extern struct sockaddr_in address;
+extern int buffer_size;
 /* Of a message. */
 extern size_t size;
 /* Byte N of a stream is pattern[N % PERIOD]. A message or a read may run on past PERIOD. */
@@ -42,6 +49,8 @@ void watch(int epoll, int fd, uint64_t key);
 ssize_t get_some(int fd, void *data, size_t length);
 void get(int fd, void *data, size_t length);
 void put(int fd, const void *data, size_t length);
+/* Sends a message, and receives one. */
+void exchange(int fd, const void *request, void *reply);
 
 /* Checks bytes from a stream offset: every one, or a word in every 256 and the last word. */
 void verify(const uint8_t *data, size_t length, uint64_t offset, bool every_byte);

@@ -3,10 +3,11 @@
 
 import math
 
+from instructions import OWNERS
 from programs import LAYERS
 from results import CONFIDENCE, Results, number
 from targets import targets
-from workloads import UNMODIFIED, WORKLOADS
+from workloads import COUNTED, UNMODIFIED, WORKLOADS
 
 SUMMARY = (
     "roundtrip",
@@ -17,8 +18,10 @@ SUMMARY = (
     "connect",
     "redis",
     "nginx",
+    "nginx-close",
     "idle",
 )
+SIDES = ("client", "server")
 COUNTS = {
     "client_calls": "Client's calls",
     "server_calls": "Server's calls",
@@ -31,6 +34,7 @@ COUNTS = {
     "wakeups": "Wake-ups",
     "copies": "Copies",
     "fast_share": "Fast share",
+    "warm_share": "Warm share",
 }
 
 
@@ -58,21 +62,46 @@ def summary(results: Results) -> str:
         row = [figure(results, cell, spread=True).partition(" ")[0] for cell in cells]
         if any(row):
             rows.append([f"{WORKLOADS[key].title}, {WORKLOADS[key].unit}", *row])
-    return f"Measured with {results.setting()}.\n\n{table(rows)}\n"
+    parts = [f"Measured with {results.setting()}.", table(rows), system_calls(results)]
+    parts += [instructions(results), "### Targets", verdicts(results)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def system_calls(results: Results) -> str:
+    rows = [["System calls for each request", "Layer", "Client", "Server"]]
+    for key in ("roundtrip", "clients"):
+        title = WORKLOADS[key].title
+        for layer in ("tcp", "shim", "fused", "lazy", "poller"):
+            sides = [figure(results, f"{key}/{layer}", f"{side}_calls") for side in SIDES]
+            if any(sides):
+                rows.append([title, LAYERS[layer], *sides])
+                title = ""
+    return table(rows) if len(rows) > 1 else ""
+
+
+def instructions(results: Results) -> str:
+    rows = [["Instructions, both ends", "Layer", "Own", *map(str.capitalize, OWNERS)]]
+    for key, title in COUNTED.items():
+        for layer in WORKLOADS[key].layers:
+            if any(row := [figure(results, f"{key}/{layer}", name) for name in ("value", *OWNERS)]):
+                rows.append([title, LAYERS[layer], *row])
+                title = ""
+    return table(rows) if len(rows) > 1 else ""
 
 
 def figures(results: Results) -> str:
-    layers = [layer for layer in LAYERS if any(c.endswith(f"/{layer}") for c in results.cells)]
-    rows = [["Median (least to most)", *(LAYERS[layer] for layer in layers)]]
+    rows = [["Workload", "Layer", "Median (least to most)"]]
     extras = {
         "idle": [("pinned", "Pinned per idle connection")],
         "crowd": [("alone", "10 busy alone, in turns"), ("before", "10 busy alone, earlier")],
     }
     for key, workload in WORKLOADS.items():
         for name, title in [("value", workload.title), *extras.get(key, [])]:
-            row = [figure(results, f"{key}/{layer}", name, spread=True) for layer in layers]
-            if any(row):
-                rows.append([f"{title}, {workload.unit}", *row])
+            title = f"{title}, {workload.unit}"
+            for layer in workload.layers:
+                if text := figure(results, f"{key}/{layer}", name, spread=True):
+                    rows.append([title, LAYERS[layer], text])
+                    title = ""
     return table(rows)
 
 
@@ -125,7 +154,7 @@ def counts(results: Results) -> str:
 
 def markdown(results: Results) -> str:
     parts = [f"Measured with {results.setting()}.", figures(results), failures(results)]
-    parts += [latencies(results), "### Targets", verdicts(results)]
+    parts += [latencies(results), instructions(results), "### Targets", verdicts(results)]
     if text := counts(results):
         parts += ["### Counts", text]
     return "\n\n".join(filter(None, parts)) + "\n"

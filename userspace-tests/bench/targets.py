@@ -11,6 +11,8 @@ from results import Estimate, Results, ratio
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge, ">": operator.gt}
 # Ten times the work may cost a quarter more than ten times as much.
 PROPORTION = 12.5
+# These workloads are compared with a cell of another.
+BASELINES = {"sendfile": "stream64k", "cold": "connect"}
 
 
 class Target(NamedTuple):
@@ -52,7 +54,7 @@ def targets(results: Results) -> list[Target]:
                 name += f", {LAYERS[layer]}"
         else:
             name = LAYERS[layer]
-        theirs = "stream64k" if (workload, layer) == ("sendfile", "verbs") else workload
+        theirs = BASELINES.get(workload, workload)
         value = ratio(samples(f"{workload}/{ours}"), samples(f"{theirs}/{layer}"))
         subject = "kernel path" if ours == "kernel" else "shim"
         add(workload, f"{subject} ÷ {name}", value, relation, limit)
@@ -60,33 +62,55 @@ def targets(results: Results) -> list[Target]:
     def within(workload: str, name: str, other: str) -> Estimate:
         return ratio(samples(f"{workload}/shim", name), samples(f"{workload}/shim", other))
 
+    def calls(cell: str, side: str) -> float:
+        return median(cell, f"{side}_calls")
+
+    def busier_side(layer: str) -> float:
+        return max(calls(f"roundtrip/{layer}", side) for side in ("client", "server"))
+
     against("roundtrip", "peer", "≤", 0.8)
-    against("roundtrip", "verbs", "≤", 1.25)
+    against("roundtrip", "verbs", "≤", 1.15)
     against("roundtrip", "smc", "≤", 1, "kernel")
+    add("roundtrip", "system calls a side, exchange call", busier_side("fused"), "≤", 1.05)
+    add("roundtrip", "system calls a side, poller", busier_side("poller"), "≤", 0.05)
+    for layer, relation, limit in (("release", "≤", 0.5), ("tcp", "<", 1)):
+        share = median("instructions/shim") / median(f"instructions/{layer}")
+        add("instructions", f"shim ÷ {LAYERS[layer]}", share, relation, limit)
     against("epoll", "peer", "≤", 0.8)
+    ways = [calls(f"clients/{layer}", "server") for layer in ("lazy", "poller")]
+    fewest = min((count for count in ways if not math.isnan(count)), default=math.nan)
+    add("clients", "server's system calls, lazy kick or poller", fewest, "≤", 0.25)
     against("stream8", "peer", "≥", 3)
     add("stream8", "system calls per message", median("stream8/shim", "calls"), "<", 0.01)
     against("stream64k", "peer", ">", 1)
     against("stream64k", "verbs", "≥", 0.9)
     against("stream64k", "smc", "≥", 1, "kernel")
+    writer = calls("stream64k/shim", "client") / calls("stream64k/kernel", "client")
+    add("stream64k", "writer's system calls ÷ the kernel path's", writer, "≤", 1)
     against("sendfile", "verbs", "≥", 0.9)
     # The benchmark's own few bytes, which end each run, are copied.
     copies = median("sendfile/shim", "sender_copies")
     add("sendfile", "share of bytes that the sender copies", copies, "<", 0.0001)
     against("connect", "rsockets", "≥", 2)
-    against("connect", "smc", "≥", 1)
-    against("redis", "peer", "≥", 1.25)
-    against("nginx", "peer", "≥", 1.25)
+    against("connect", "smc", "≥", 2)
+    # No slower than before there were warm links.
+    against("cold", "smc", "≥", 0.925)
+    against("fallback", "tcp", "≥", 0.5)
+    against("redis", "peer", "≥", 1.75)
+    against("nginx", "peer", "≥", 1.75)
+    against("nginx-close", "smc", "≥", 1.5)
     add("migration", "its cost ÷ a round trip", within("migration", "value", "before"), "<", 1)
-    add("migration", "round trip after ÷ before", within("migration", "after", "before"), "≤", 1.1)
-    add("idle", "KiB at each end", median("idle/shim"), "≤", 128)
-    each = median("crowd/shim", "bytes_1000") / 2000 / 1024
-    add("crowd", "KiB at each idle end", each, "≤", 128)
+    add("migration", "round trip after ÷ before", within("migration", "after", "before"), "≤", 1.05)
+    add("idle", "KiB at each end", median("idle/shim"), "≤", 48)
     add("crowd", "rate ÷ that of 10 alone", within("crowd", "value", "alone"), "≥", 0.9)
     cpu = median("crowd/shim", "cpu_crowded") - median("crowd/shim", "cpu_alone")
     add("crowd", "% of a CPU that the idle ones add", cpu, "<", 1)
-    for workload, sizes in (("crowd", "1,000 ÷ 100 connections"), ("bulk", "1 GB ÷ 100 MB")):
+    add("many", "share on RDMA", median("many/shim", "rdma_share"), "≥", 1)
+    for workload, large, sizes in (
+        ("many", 10000, "10,000 ÷ 1,000"),
+        ("bulk", 1000, "1 GB ÷ 100 MB"),
+    ):
         for word, name in (("time", "seconds"), ("memory", "bytes")):
-            growth = within(workload, f"{name}_1000", f"{name}_100").value
+            growth = within(workload, f"{name}_{large}", f"{name}_{large // 10}").value
             add(workload, f"{word} for {sizes}", growth, "≤", PROPORTION)
     return found

@@ -100,8 +100,8 @@ class Bench(unittest.TestCase):
         self.assertEqual(verdict("roundtrip", shim=[7, 8], rsockets=[10], smc=[20]), "met")
         self.assertEqual(verdict("roundtrip", shim=[7, 9], rsockets=[10], smc=[20]), "undecided")
         self.assertEqual(verdict("roundtrip", shim=[9], rsockets=[10], smc=[20]), "missed")
-        self.assertEqual(verdict("redis", shim=[24], rsockets=[10], smc=[20]), "missed")
-        self.assertEqual(verdict("redis", shim=[25], rsockets=[], smc=[20]), "met")
+        self.assertEqual(verdict("redis", shim=[34], rsockets=[10], smc=[20]), "missed")
+        self.assertEqual(verdict("redis", shim=[35], rsockets=[], smc=[20]), "met")
         self.assertEqual(verdict("redis", shim=[25], rsockets=[10]), "not measured")
         self.assertEqual(verdict("redis", shim=[], rsockets=[10], smc=[20]), "not measured")
 
@@ -116,7 +116,7 @@ class Bench(unittest.TestCase):
 
     def test_rounds_are_added_until_the_verdict_is_clear(self):
         def rounds_run(budget):
-            cells, figures = {}, {"shim": itertools.chain([1], itertools.repeat(3))}
+            cells, figures = {}, {"shim": itertools.chain([1], itertools.repeat(4))}
             settings = rounds.Settings("redis", 5, budget, 0, False, False, None)
             for _, key, layer in rounds.schedule(settings, Results({"cells": cells})):
                 cell = cells.setdefault(f"{key}/{layer}", {"samples": {"value": []}})

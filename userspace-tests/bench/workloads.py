@@ -1,30 +1,29 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 """The workloads. Each records its headline figure as `value`."""
 
+import contextlib
 import json
 import math
 import re
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from cell import Cell, Run, Sockbench, difference
+import instructions
+from accounts import Counts
+from cell import Cell, Run, Sockbench, check_transport, difference
 from process import Failure, Invalid, Process
-from programs import OURS
+from programs import LIBRARY, OURS, RUN_OPTIONS
 from results import median
 
 SMALL, LARGE = 64, 65536
-# For the workloads that run only once, and that one slow connect among many would spoil.
-LONG_FALLBACK_TIMEOUT = "RDMAFD_FALLBACK_TIMEOUT=20s"
+# Seconds after which rdmafd has given back what an idle connection does not need.
+QUIET = 6
 
 
 def round_trip(cell: Cell, mode: str = "pingpong") -> None:
-    if cell.layer == "verbs":
-        # The sixth column is the mean of half a round trip.
-        cell.record(value=2 * perftest(cell, "pingpong", SMALL, 300, lambda us: 1e6 / us)[5])
-        return
     bench = cell.sockbench(mode, SMALL)
     cell.record(value=bench.measure().microseconds)
     if mode == "pingpong":
@@ -34,35 +33,47 @@ def round_trip(cell: Cell, mode: str = "pingpong") -> None:
             cell.record(latency=1e6 * float(seconds))
 
 
+def fifty_clients(cell: Cell) -> Sockbench:
+    bench = cell.sockbench("epoll", SMALL)
+    bench.do("open", 49, 10)
+    bench.do("busy", 50)
+    # Each connection makes its first calls on the kernel path.
+    bench.do("count", 50 * 10, 10)
+    return bench
+
+
+def clients(cell: Cell) -> None:
+    cell.record(value=fifty_clients(cell).measure().rate)
+
+
 def small_stream(cell: Cell) -> None:
     cell.record(value=cell.sockbench("stream", 8).measure().rate)
 
 
 def large_stream(cell: Cell) -> None:
     if cell.layer == "verbs":
-        # The fourth column is the mean, in MiB/s.
-        row = perftest(cell, "stream", LARGE, 200, lambda megabytes: megabytes * 1e6 / LARGE)
-        cell.record(value=row[3] * 2**20 / 1e6)
+        cell.record(value=perftest(cell))
     else:
         cell.record(value=cell.sockbench("stream", LARGE).measure().rate * LARGE / 1e6)
 
 
-def perftest(
-    cell: Cell, mode: str, size: int, iterations: int, rate: Callable[[float], float]
-) -> list[float]:
-    """Returns perftest's row. It takes a count, so earlier rounds' `rate` sets the length."""
+def perftest(cell: Cell) -> float:
+    """Returns ib_write_bw's MB/s. It takes a count, so earlier rounds set the length."""
+    iterations = 200
     if cell.earlier:
-        iterations = min(max(50, int(rate(median(cell.earlier["value"])) * cell.seconds)), 10**7)
-    job = cell.job(mode, size)
+        rate = median(cell.earlier["value"]) * 1e6 / LARGE
+        iterations = min(max(50, int(rate * cell.seconds)), 10**7)
+    job = cell.job("stream", LARGE)
     cell.start_server(job, iterations)
     with cell.profiler(), cell.counting() as counts:
         command = [*cell.programs.perftest(job, iterations), job.address]
         row = cell.start_client("perftest", command).expect(
-            rf"(?m)^ *{size}\s+{iterations}\s.*\n", 4 * cell.seconds + cell.timeout
+            rf"(?m)^ *{LARGE}\s+{iterations}\s.*\n", 4 * cell.seconds + cell.timeout
         )
     cell.record(packets=counts["packets"] / iterations)
-    cell.payload = size * iterations
-    return list(map(float, row[0].split()))
+    cell.payload = LARGE * iterations
+    # The fourth column is the mean, in MiB/s.
+    return float(row[0].split()[3]) * 2**20 / 1e6
 
 
 def sendfile(cell: Cell) -> None:
@@ -79,7 +90,39 @@ def sendfile(cell: Cell) -> None:
 
 
 def connect(cell: Cell) -> None:
-    cell.record(value=cell.sockbench("connect", SMALL).measure().rate)
+    bench = cell.sockbench("connect", SMALL)
+    cell.record(value=bench.measure().rate)
+    if cell.layer in OURS:
+        counts = bench.counts
+        cell.record(warm_share=counts["warm_connections"] / max(1, counts["connections"]))
+
+
+def cold_connect(cell: Cell) -> None:
+    cell.set_parameter("warm_links", 0)
+    connect(cell)
+    if cell.samples["warm_share"] != [0]:
+        raise Invalid("a connect used a warm link")
+
+
+def full_quota(cell: Cell) -> None:
+    """Fills the quota with idle connections, and times the connects that come after."""
+    cell.may_fall_back = True
+    if cell.layer in OURS:
+        used = cell.pair.total("memory")["pinned"]
+        cell.set_parameter("user_memory_mb", math.ceil(used / 2**20) + 1)
+        filler = cell.sockbench("idle", SMALL)
+        for _ in range(100):
+            with cell.counting() as counts:
+                filler.do("open", 4)
+            if not counts["connections"]:
+                break
+        cell.set_aside()
+    bench = cell.sockbench("connect", SMALL)
+    run = bench.measure()
+    # Memory that earlier cells give back late lets a few through.
+    if bench.counts["connections"] > run.operations / 5:
+        raise Invalid("the quota was not full")
+    cell.record(value=run.rate)
 
 
 def migration(cell: Cell) -> None:
@@ -142,11 +185,12 @@ def redis(cell: Cell) -> None:
         cell.payload = timed.operations * job.size
 
 
-def nginx(cell: Cell) -> None:
+def nginx(cell: Cell, *options: str) -> None:
     job = cell.job("nginx", 4096)
     cell.start_server(job)
-    seconds = math.ceil(6 * cell.seconds)
-    load = ("wrk", "-t1", "-c10", f"-d{seconds}s", f"http://{job.address}:{job.port}/page")
+    seconds = math.ceil(4 * cell.seconds)
+    url = f"http://{job.address}:{job.port}/page"
+    load = ("wrk", "-t1", "-c10", f"-d{seconds}s", *options, url)
     with cell.profiler(), cell.counting() as counts:
         client = cell.start_client("wrk", cell.programs.on(cell.layer, *load))
         result = client.expect(
@@ -159,10 +203,69 @@ def nginx(cell: Cell) -> None:
     cell.payload = int(result[1]) * job.size
 
 
+def nginx_closing(cell: Cell) -> None:
+    nginx(cell, "-H", "Connection: close")
+
+
+@contextlib.contextmanager
+def release_module(cell: Cell) -> Iterator[None]:
+    """Puts the last release's module in the place of this one."""
+
+    def replace(*command: str) -> None:
+        deadline = time.monotonic() + 6 * cell.timeout
+        while subprocess.run(["rmmod", "rdmafd"], capture_output=True, check=False).returncode:
+            if time.monotonic() > deadline:
+                raise Failure("rdmafd is in use, so it cannot be replaced")
+            time.sleep(0.2)
+        subprocess.run(command, check=True)
+
+    replace("insmod", f"{cell.programs.release}/module/rdmafd.ko")
+    try:
+        yield
+    finally:
+        cell.stop()
+        replace("modprobe", "rdmafd")
+
+
+def instructions_for_exchange(cell: Cell) -> None:
+    """Nobody polls, since the instructions of polling are a measure of time."""
+    if cell.layer != "release":
+        return count_instructions(cell, cell.sockbench("pingpong", SMALL, polls=False))
+    # A new module starts its counters again, so the usual check would compare two modules.
+    cell.may_fall_back = True
+    with release_module(cell), cell.counting() as counts:
+        count_instructions(cell, cell.sockbench("pingpong", SMALL, polls=False))
+    check_transport(cell.layer, counts, cell.payload)
+
+
+def instructions_for_clients(cell: Cell) -> None:
+    count_instructions(cell, fifty_clients(cell))
+
+
+def count_instructions(cell: Cell, bench: Sockbench) -> None:
+    bench.warm_up()
+    few, many = 100, 1100
+    with instructions.counting(instructions.marks()) as counter:
+
+        def cost(operations: int) -> Counts:
+            before = counter.totals()
+            bench.do("count", operations, 60)
+            return difference(counter.totals(), before)
+
+        # The difference of two runs leaves out what it costs to start one.
+        cost(few)
+        extra = difference(cost(many), cost(few))
+        each = {owner: count / (many - few) for owner, count in extra.items()}
+        cell.record(value=sum(each[owner] for owner in instructions.OWN), **each)
+        if cell.report:
+            cell.report(counter.profile(many + 2 * few))
+
+
 def idle(cell: Cell) -> None:
-    bench = cell.sockbench("idle", SMALL, LONG_FALLBACK_TIMEOUT)
+    bench = cell.sockbench("idle", SMALL)
     before = cell.settled_memory()
     bench.do("open", 100, 20)
+    time.sleep(QUIET if cell.layer in OURS else 0)
     grown = difference(cell.settled_memory(), before)
     # Each connection has two ends.
     cell.record(value=grown["in_use"] / 200 / 1024, pinned=grown["pinned"] / 200 / 1024)
@@ -172,7 +275,7 @@ def crowd(cell: Cell) -> None:
     """Takes turns with a control that has no idle connections, since a host's speed drifts."""
 
     def ten_busy() -> Sockbench:
-        bench = cell.sockbench("epoll", SMALL, LONG_FALLBACK_TIMEOUT)
+        bench = cell.sockbench("epoll", SMALL)
         bench.do("open", 9)
         bench.do("busy", 10)
         bench.warm_up()
@@ -189,17 +292,28 @@ def crowd(cell: Cell) -> None:
     bench = ten_busy()
     for _ in range(5):
         cell.record(before=bench.run().rate)
-    memory, seconds, added = cell.settled_memory(), 0.0, 0
     rest("cpu_alone")
-    for count in (100, 1000):
-        seconds += bench.do("open", count - added, count / 5).seconds
-        added = count
-        grown = difference(cell.settled_memory(), memory)
-        cell.record(**{f"seconds_{count}": seconds, f"bytes_{count}": grown["in_use"]})
+    bench.do("open", 1000, 200)
+    time.sleep(QUIET)
     rest("cpu_crowded")
     with cell.profiler():
         for _ in range(21):
             cell.record(alone=control.run(0.4).rate, value=bench.run(0.4).rate)
+
+
+def many(cell: Cell) -> None:
+    """A connection that falls back misses a target, and does not fail the cell."""
+    cell.may_fall_back = True
+    bench = cell.sockbench("idle", SMALL)
+    memory, seconds, added, ends = cell.settled_memory(), 0.0, 1, 2.0
+    for count in (1000, 10000):
+        with cell.profiler(), cell.counting() as counts:
+            seconds += bench.do("open", count - added, count / 25).seconds
+        added, ends = count, ends + counts["connections"]
+        time.sleep(QUIET)
+        grown = difference(cell.settled_memory(), memory)
+        cell.record(**{f"seconds_{count}": seconds, f"bytes_{count}": grown["in_use"]})
+    cell.record(value=added / seconds, rdma_share=ends / (2 * added))
 
 
 def bulk(cell: Cell) -> None:
@@ -224,19 +338,47 @@ class Workload(NamedTuple):
 
 
 UNMODIFIED = ("shim", "rsockets", "smc", "tcp")
-SOCKETS = ("shim", "native", "kernel", "rsockets", "smc", "tcp")
+BOTH_PATHS = ("shim", "kernel", "rsockets", "smc", "tcp")
+EVERY_WAY = (*RUN_OPTIONS, *LIBRARY, "rsockets", "smc", "tcp", "verbs")
+# The workloads that count instructions, and what their operation is.
+COUNTED = {"instructions": "Round trip", "instructions-epoll": "epoll, 50 clients"}
 
 WORKLOADS = {
-    "roundtrip": Workload("64 B round trip", "µs", (*SOCKETS, "verbs"), round_trip),
-    "epoll": Workload("64 B round trip, epoll", "µs", SOCKETS, partial(round_trip, mode="epoll")),
-    "stream8": Workload("8 B stream", "messages/s", SOCKETS, small_stream),
-    "stream64k": Workload("64 KiB stream", "MB/s", (*SOCKETS, "verbs"), large_stream),
+    "roundtrip": Workload("64 B round trip", "µs", EVERY_WAY, round_trip),
+    "epoll": Workload(
+        "64 B round trip, epoll", "µs", UNMODIFIED, partial(round_trip, mode="epoll")
+    ),
+    "clients": Workload(
+        "epoll, 50 clients", "requests/s", ("shim", "lazy", "poller", "smc", "tcp"), clients
+    ),
+    "stream8": Workload("8 B stream", "messages/s", UNMODIFIED, small_stream),
+    "stream64k": Workload("64 KiB stream", "MB/s", (*BOTH_PATHS, "socket", "verbs"), large_stream),
     "sendfile": Workload("sendfile", "MB/s", UNMODIFIED, sendfile),
-    "connect": Workload("Connect, echo, close", "per s", SOCKETS, connect),
-    "redis": Workload("redis GET, 50 clients", "requests/s", UNMODIFIED, redis),
+    "connect": Workload("Connect, echo, close", "per s", UNMODIFIED, connect),
+    "cold": Workload("The same, on a new link", "per s", ("shim",), cold_connect),
+    "fallback": Workload("The same, with a full quota", "per s", ("shim", "tcp"), full_quota),
+    "redis": Workload("redis GET, 50 clients", "requests/s", (*UNMODIFIED, "lazy"), redis),
     "nginx": Workload("nginx with wrk", "requests/s", UNMODIFIED, nginx),
+    "nginx-close": Workload(
+        "nginx, no keep-alive", "requests/s", ("shim", "smc", "tcp"), nginx_closing
+    ),
     "migration": Workload("A migration", "µs", ("shim",), migration),
-    "idle": Workload("Memory per idle connection", "KiB", SOCKETS, idle, "first"),
+    "instructions": Workload(
+        "Own instructions",
+        "per round trip",
+        ("release", "shim", "lazy", "tcp"),
+        instructions_for_exchange,
+        "first",
+    ),
+    "instructions-epoll": Workload(
+        "Own instructions, 50 clients",
+        "per request",
+        ("shim", "lazy", "tcp"),
+        instructions_for_clients,
+        "first",
+    ),
+    "idle": Workload("Memory per idle connection", "KiB", UNMODIFIED, idle, "first"),
     "bulk": Workload("1 GB stream", "MB/s", ("shim",), bulk, "last"),
-    "crowd": Workload("10 busy among 1,000 idle", "round trips/s", UNMODIFIED, crowd, "last"),
+    "crowd": Workload("10 busy among 1,000 idle", "round trips/s", ("shim",), crowd, "last"),
+    "many": Workload("10,000 connections", "opened per s", ("shim",), many, "last"),
 }

@@ -30,6 +30,8 @@ KERNEL_OPTIONS = [
     *("console=ttyS0", "loglevel=5", "printk.devkmsg=on", "panic=-1", "oops=panic", "nokaslr"),
     # Interpreting ACPI is much of an emulated debug kernel's boot.
     "pnpacpi=off",
+    # Debian's kernel would scan memory in the background, for statistics that nobody reads.
+    "damon_stat.enabled=0",
     # A loaded host delays ticks, which the kernel would take for broken timers.
     *("no_timer_check", "tsc=reliable"),
     *("root=root", "rootfstype=9p", "rootflags=trans=virtio,cache=loose,msize=512000", "ro"),

@@ -185,7 +185,9 @@ def run_tests(stage: Path, soak: bool) -> bool:
     return report.finish()
 
 
-def run_command(image: Image, command: str, seconds: int, two_guests: bool) -> int:
+def run_command(
+    image: Image, command: str, seconds: int, two_guests: bool, counted: bool = False
+) -> int:
     """Runs a command in a guest, or a shell if it is empty, and returns its status."""
 
     def to(file: BinaryIO) -> Sink:
@@ -197,7 +199,7 @@ def run_command(image: Image, command: str, seconds: int, two_guests: bool) -> i
             raise LabError(outcome.trouble)
         return outcome.status
 
-    with Testbed(image, two_guests, terminal=not command) as bed:
+    with Testbed(image, two_guests, terminal=not command, counted=counted) as bed:
         checked(bed.set_up())
         if not command:
             command, seconds = f"{testbed.SCRIPTS}/shell.sh", 0
@@ -226,7 +228,9 @@ def run_program(stage: Path, place: str) -> int:
         if build.programs([test]):
             raise LabError(f"cannot build {test.name}")
     command = f"{script(test)} {settings.text('ARGS')}"
-    return run_command(image, command, settings.deadline(test.deadline), two_guests=False)
+    return run_command(
+        image, command, settings.deadline(test.deadline), False, counted=place == "bench"
+    )
 
 
 def list_tests() -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import TracebackType
 
 import debugger
+import instructions
 import settings
 from guest import SPLAT, Guest, GuestLost, Image, Sink
 from settings import LAB
@@ -35,7 +36,9 @@ def environment() -> dict[str, str]:
 
 
 class Testbed:
-    def __init__(self, image: Image, two_guests: bool, terminal: bool = False) -> None:
+    def __init__(
+        self, image: Image, two_guests: bool, terminal: bool = False, counted: bool = False
+    ) -> None:
         driver = settings.driver()
         self.environment = environment() | {
             "PATH": PATH,
@@ -60,10 +63,12 @@ class Testbed:
         self.usable = True
         self.image = image
         options = debugger.QEMU_OPTIONS if settings.flag("GDB") else []
-        if not two_guests:
-            self.guests = {"only": Guest(image, options, terminal)}
-            return
         with ExitStack() as stack:
+            if counted:
+                options = options + instructions.qemu_options(image, stack)
+            if not two_guests:
+                self.guests = {"only": Guest(image, options, terminal)}
+                return
             first, second = _cables(stack)
             self.guests = {
                 "first": Guest(image, options + first, terminal),

@@ -10,6 +10,7 @@ use rdmafd::{Listener, Options, Stream};
 #[path = "../common/mod.rs"]
 mod common;
 mod errors;
+mod exchange;
 mod in_place;
 mod like_tcp;
 mod runtime;
