@@ -37,9 +37,10 @@ pub fn offer<P: Platform>(
 pub fn advise_reader<P: Platform>(engine: &mut Engine<P>, blocks: bool) {
     if engine.sender().0.kicks().is_polled() {
         let (receiver, cx) = engine.receiver();
-        let timeout = cx.options().receive_timeout;
-        let has_time = timeout.is_none_or(|timeout| timeout > MAX_SPIN);
-        receiver.cursor().set_polled(blocks && has_time);
+        let options = cx.options();
+        let has_time = options.receive_timeout.is_none_or(|time| time > MAX_SPIN);
+        let may_poll = !options.busy_poll.is_zero();
+        receiver.cursor().set_polled(blocks && has_time && may_poll);
     }
 }
 

@@ -23,6 +23,7 @@ const DELAY: Duration = Duration::from_millis(10);
 /// A pair whose first application has both leases, and a request of 10 bytes to read.
 fn server(change: impl FnOnce(&mut Options)) -> Pair {
     let mut options = [Shape::usual().options(); 2];
+    options[0].busy_poll = Options::new(false).busy_poll;
     change(&mut options[0]);
     let mut pair = Pair::open([Shape::usual(); 2], options);
     pair.write(0, 1);
@@ -211,6 +212,14 @@ fn only_a_reader_that_may_block_for_long_watches_its_lane() {
         assert_eq!(wait(&pair, nonblocking), Ok(uapi::RDMAFD_WAIT_READY));
         assert_eq!(is_polled(&pair), watches);
     }
+}
+
+#[test]
+fn a_reader_that_may_not_poll_does_not_watch_its_lane() {
+    let mut pair = server(|options| options.busy_poll = Duration::ZERO);
+    offer(&pair, true);
+    assert_eq!(wait(&pair, false), Ok(uapi::RDMAFD_WAIT_READY));
+    assert!(!is_polled(&pair) && !needs_kick(&mut pair, 10));
 }
 
 #[test]
