@@ -40,7 +40,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add = measure.add_argument
     add("--case", default=os.environ.get("CASE", ""), help="a regex for WORKLOAD/LAYER, or $CASE")
     add("--rounds", type=int, default=os.environ.get("ROUNDS"), help="5, or $ROUNDS")
-    add("--budget", type=float, help="seconds of more rounds for undecided targets; 90 or 0")
+    add("--budget", type=float, help="seconds of more rounds for undecided targets; 45 or 0")
     add("--seconds", type=positive, help="the length of a timed run; 0.5, or 3 with --profile")
     add("--no-calls", action="store_true", help="do not count system calls")
     add("--profile", action="store_true", help="run one round under perf, and print top symbols")
@@ -96,7 +96,7 @@ def measure(options: argparse.Namespace, server: Process | None = None) -> int:
     import tables
 
     # Whoever names the number of rounds gets no more, unless they name a budget too.
-    budget = 90 if options.rounds is None and not options.profile else 0
+    budget = 45 if options.rounds is None and not options.profile else 0
     settings = rounds.Settings(
         case=options.case,
         rounds=1 if options.profile else 5 if options.rounds is None else options.rounds,

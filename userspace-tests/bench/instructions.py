@@ -16,9 +16,15 @@ from process import Failure
 OWN = ("program", "module", "calls")
 OWNERS = (*OWN, "provider", "other")
 MODULES = {"rdmafd": "module", "rdma_rxe": "provider"}
-# A task that slept is back in its own call once it is in the module again, or in TCP's `wait_woken`.
+# A task that slept is back in its own call once it is in the module, or in TCP's `wait_woken`.
 FUNCTIONS = {"__schedule": "other", "wait_woken": "calls"}
-SPINS = ("native_queued_spin_lock_slowpath", "mutex_spin_on_owner", "osq_lock", "lock_timer_base")
+SPINS = (
+    "queued_spin_lock_slowpath",
+    "native_queued_spin_lock_slowpath",
+    "mutex_spin_on_owner",
+    "osq_lock",
+    "lock_timer_base",
+)
 FUNCTIONS |= dict.fromkeys(SPINS, "spin")
 ENTRY_POINTS = {"irqentry_enter": "enter", "irqentry_exit": "leave"}
 PAGE = 4096
@@ -72,7 +78,7 @@ class Counter:
         return {owner: int(count) for owner, count in self.ask("totals")}
 
     def profile(self, operations: int) -> str:
-        """The functions that ran for us since the start, with their instructions for each operation.
+        """The kernel's functions that ran for us, with their instructions for each operation.
 
         What runs only a few times, such as this script, is left out.
         """

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 FORMAT = 1
 CONFIDENCE = 0.9
+# The rounds of a cell on which no interval depends.
+FEW_ROUNDS = 3
 
 
 def median(values: list[float]) -> float:
@@ -78,9 +80,8 @@ class Results:
         machine = "under emulation" if "QEMU TCG" in host["cpu"] else f"on {host['cpu']}"
         ends = "both ends in one kernel" if self.data["one_kernel"] else "two hosts"
         text = f"{device} {machine}, {host['cpus']} CPUs, {ends}, Linux {host['kernel']}"
-        text += (
-            f"; medians of {settings['rounds']} rounds or more" if settings["rounds"] > 1 else ""
-        )
+        least = min(settings["rounds"], FEW_ROUNDS)
+        text += f"; medians of {least} rounds or more" if least > 1 else ""
         if settings["fallback_timeout"]:
             text += f"; fallback timeout {settings['fallback_timeout']}"
         return text

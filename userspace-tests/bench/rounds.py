@@ -16,8 +16,8 @@ from cell import Cell
 from hosts import Pair
 from process import Failure, Invalid
 from programs import PEERS
-from results import FORMAT, Results, number
-from targets import BASELINES, targets
+from results import FEW_ROUNDS, FORMAT, Results, number
+from targets import BASELINES, needs_interval, targets
 from workloads import COUNTED, WORKLOADS
 
 MAX_ROUNDS = 200
@@ -56,6 +56,8 @@ def schedule(settings: Settings, results: Results) -> Iterator[tuple[str, str, s
         when: str, label: str, turn: int = 0, keys: Container[str] = WORKLOADS
     ) -> Iterator[tuple[str, str, str]]:
         for key, layers in chosen(settings.case).items():
+            if turn >= FEW_ROUNDS:
+                layers = [layer for layer in layers if needs_interval(key, layer)]
             if WORKLOADS[key].when == when and key in keys:
                 for index in range(len(layers)):
                     yield label, key, layers[(index + turn) % len(layers)]

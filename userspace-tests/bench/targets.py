@@ -32,6 +32,12 @@ class Target(NamedTuple):
         return "met" if all(holds) else "undecided" if any(holds) else "missed"
 
 
+def needs_interval(workload: str, layer: str) -> bool:
+    """Whether some target below is a ratio of times that has this cell on either side."""
+    timed = ("shim", "kernel", "verbs", *PEERS)
+    return workload == "fallback" or (workload != "clients" and layer in timed)
+
+
 def targets(results: Results) -> list[Target]:
     found = []
     median, samples = results.median, results.samples
