@@ -184,6 +184,12 @@ enum rdmafd_option_name {
 	 * saves it the kick; at most 100 ms. Default 0: every write leaves at once.
 	 */
 	RDMAFD_OPT_LAZY_KICK = 22,
+	/*
+	 * How long the peer may be silent while there is nothing to send, as TCP's
+	 * keepalive times add up to. Default 0: the keepalive time and the peer
+	 * timeout. If only the first has been changed, a probe has 15 s.
+	 */
+	RDMAFD_OPT_IDLE_TIMEOUT = 23,
 };
 
 /**

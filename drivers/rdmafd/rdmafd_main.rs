@@ -3,7 +3,7 @@
 //! rdmafd: an RDMA connection as a file descriptor.
 //!
 //! `docs/architecture.md` is the map. Imports point down this list, and every layer may use
-//! `protocol`: `front`, `endpoint`, `stream`, `link`, `common`, `abstractions`.
+//! `protocol`: `front`, `endpoint`, `stream`, `peer`, `link`, `common`, `abstractions`.
 //!
 //! # Lock order
 //!
@@ -11,17 +11,19 @@
 //!
 //! 1. `Endpoint::state`, then `Endpoint::settings`
 //! 2. `Ports::table`, then `Port::ids`; or `Stream::lifecycle`
-//! 3. rdma_cm's handler mutex; or a socket's lock, then `mmap_lock`
-//! 4. `Port::members`; or `Listener::state`
-//! 5. `Stream::engine`
-//! 6. `Pollers::tables`; or `Poller::inbox`
-//! 7. The rest, of which only `Attempt::waiting_since` is held around another, `Peers::hosts`
+//! 3. `Parked::state`; or `Calls::ports`
+//! 4. rdma_cm's handler mutex; or a socket's lock, then `mmap_lock`
+//! 5. `Port::members`; or `Listener::state`
+//! 6. `Stream::engine`
+//! 7. `Pollers::tables`; or `Poller::inbox`
+//! 8. The rest, of which only `Attempt::waiting_since` is held around another, `Peers::hosts`
 
 mod abstractions;
 mod common;
 mod endpoint;
 mod front;
 mod link;
+mod peer;
 #[expect(
     dead_code,
     unreachable_pub,
@@ -44,6 +46,11 @@ use common::{
 use endpoint::{Peers, Ports, PEERS, PORTS};
 use front::{Front, Tokens, TOKENS};
 use kernel::prelude::*;
+use peer::{
+    calls::{Calls, CALLS},
+    routes::{Routes, ROUTES},
+    warm::{WarmLinks, WARM_LINKS},
+};
 use stream::{Pollers, POLLERS};
 
 module! {
@@ -59,6 +66,9 @@ struct Rdmafd {
     _tokens: Installed<Tokens>,
     _ports: Installed<Ports>,
     _peers: Installed<Peers>,
+    _warm_links: Installed<WarmLinks>,
+    _calls: Installed<Calls>,
+    _routes: Installed<Routes>,
     _pollers: Installed<Pollers>,
     _registry: Installed<Registry>,
     _accounts: Installed<Accounts>,
@@ -71,7 +81,7 @@ impl kernel::Module for Rdmafd {
     fn init(_: &'static ThisModule) -> Result<Self> {
         // SAFETY: Every user of this state starts from the front, which is registered last. It
         // then holds a reference to the module, or is work that `drop` waits for. Work waits for a
-        // delay only while a file or a stream holds such a reference.
+        // delay only while a file or a stream holds such a reference, or until `drop` ends that wait.
         unsafe {
             Ok(Self {
                 _queues: [
@@ -83,6 +93,9 @@ impl kernel::Module for Rdmafd {
                 _events: EVENTS.install(Events::new())?,
                 _accounts: ACCOUNTS.install(Accounts::new())?,
                 _registry: REGISTRY.install(Registry::new())?,
+                _routes: ROUTES.install(Routes::new())?,
+                _calls: CALLS.install(Calls::new()?)?,
+                _warm_links: WARM_LINKS.install(WarmLinks::new())?,
                 _pollers: POLLERS.install(Pollers::new())?,
                 _peers: PEERS.install(Peers::new()?)?,
                 _ports: PORTS.install(Ports::new())?,
@@ -95,6 +108,8 @@ impl kernel::Module for Rdmafd {
 
 impl Drop for Rdmafd {
     fn drop(&mut self) {
+        WARM_LINKS.get().close();
+        CALLS.get().close();
         queues::completions().drain();
         queues::housekeeping().drain();
         queues::teardown().drain();

@@ -293,7 +293,8 @@ TEST_F(connection, accept_times_out)
 
 	ASSERT_ERRNO(0, ep_set(self->listener, RDMAFD_OPT_RECEIVE_TIMEOUT, 60000));
 	ASSERT_ERRNO(EAGAIN, ep_accept(self->listener, 0, NULL));
-	ASSERT_GE(now_ms() - start, 50);
+	/* The timeout counts in ticks, and a guest's ticks may come in a burst. */
+	ASSERT_GE(now_ms() - start, 30);
 }
 
 TEST_F(connection, signal_interrupts_accept)

@@ -8,7 +8,7 @@ from pathlib import Path
 TOP = Path(__file__).resolve().parents[2]
 DRIVER = TOP / "drivers/rdmafd/rdmafd_main.rs"
 SHIM = TOP / "lib/preload/src/lib.rs"
-LAYERS = ["front", "endpoint", "stream", "link", "common", "abstractions", "protocol"]
+LAYERS = ["front", "endpoint", "stream", "peer", "link", "common", "abstractions", "protocol"]
 # The `module!` macro puts the first two in the root, and the last two are there only on the host.
 NOT_IN_THE_ROOT_FILE = {("crate", name) for name in ["THIS_MODULE", "LocalModule", "errno", "uapi"]}
 

@@ -97,8 +97,11 @@ impl Reporter {
             match kind {
                 Kind::Fallback(_) => self.tracer.fallback(reason, code, detail),
                 Kind::Rejection(_) => self.tracer.reject(reason, code, detail),
+                Kind::Suspend(_) => self.tracer.suspend(reason, code, detail),
                 _ => self.tracer.error(reason, code, detail),
             }
+        } else if kind == Kind::Resume {
+            self.tracer.resume(received);
         }
         if let Some(complaint) = kind.complaint() {
             log::peer_misbehaved(self.local, self.peer, complaint);

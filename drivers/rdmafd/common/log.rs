@@ -55,10 +55,22 @@ pub(crate) fn limit_hits() -> u64 {
 /// A device has not given a connection what it `wanted`.
 pub(crate) fn device_refused(device: &[u8; 64], wanted: &str, error: Error) {
     if LOG.get().device.allows() {
-        let name = device.split(|byte| *byte == 0).next().unwrap_or_default();
-        let name = core::str::from_utf8(name).unwrap_or("?");
+        let name = text(device);
         pr_warn!("device {name} refused {wanted}: {error:?}; see `rdmafd doctor`\n");
     }
+}
+
+/// A device can make no more connections.
+pub(crate) fn device_broken(device: &[u8; 64]) {
+    if LOG.get().device.allows() {
+        let name = text(device);
+        pr_warn!("device {name} has lost its queue pair 1; see `rdmafd doctor`\n");
+    }
+}
+
+fn text(name: &[u8; 64]) -> &str {
+    let name = name.split(|byte| *byte == 0).next().unwrap_or_default();
+    core::str::from_utf8(name).unwrap_or("?")
 }
 
 /// A peer has done something that no working rdmafd of this version does.

@@ -143,8 +143,14 @@ pub(super) fn start(
         let attempt: Arc<Attempt> = Arc::pin_init(attempt, GFP_KERNEL_ACCOUNT)?;
         identity.hold_port(hold?);
         identity.signal_next_change_as(None);
-        Stream::connect(identity.clone(), options, local, peer, attempt)
-            .inspect_err(|_| identity.hold_port(None))
+        Stream::connect(
+            identity.clone(),
+            options,
+            (local, peer),
+            source.port() == 0,
+            attempt,
+        )
+        .inspect_err(|_| identity.hold_port(None))
     };
     match local.port() {
         0 => id::with_free_port(connect),
@@ -158,6 +164,10 @@ impl Connector for Attempt {
         let host = host(&self.identity, self.peer);
         let (mut since, hosts) = (self.waiting_since.lock(), PEERS.get().hosts.lock());
         Some(hosts.deadline(host, &mut since, self.timeout, now()))
+    }
+
+    fn restarted(&self) {
+        *self.waiting_since.lock() = now();
     }
 
     fn answered(&self) {

@@ -3,11 +3,9 @@
 //! A listener's accept queue. Handshakes complete without `accept`, as TCP's do.
 
 use crate::{
-    abstractions::{
-        os::{parameters, wait::events},
-        rdma::cm,
-    },
+    abstractions::os::{parameters, wait::events},
     common::{events::Reporter, identity::Identity, options::Options, uapi},
+    peer::warm::{Acceptor, End},
     protocol::{
         endpoint::{
             backlog::{check_peer, Places},
@@ -17,7 +15,7 @@ use crate::{
         subnet::Subnet,
         wire::{Hello, Refusal},
     },
-    stream::{Backlog, Stream},
+    stream::{Backlog, Request, Stream},
 };
 use core::mem::take;
 use kernel::{
@@ -74,13 +72,17 @@ impl Listener {
         (state.options, state.allowed) = (options, allowed);
     }
 
-    /// Starts a handshake. It runs in rdma_cm's handler.
+    /// Starts a handshake for a request that has come to `port`. It may run in rdma_cm's handler.
     pub(super) fn start_handshake(
         self: &Arc<Self>,
-        request: &mut cm::Request<'_>,
+        request: Request<'_, '_>,
         arrival: &Arrival,
+        port: Arc<dyn Acceptor>,
     ) -> Result<(), Refusal> {
-        let hello = Hello::parse(request.data())?;
+        let hello = match &request {
+            Request::New(request) => Hello::parse(request.data())?,
+            Request::Warm(link) => link.as_ref().ok_or(Refusal::Malformed)?.terms.peer,
+        };
         let state = &mut *self.state.lock();
         check_peer(arrival, state.allowed.as_ref().map_or(&[], |list| list))?;
         if parameters::drain() {
@@ -90,7 +92,15 @@ impl Listener {
         let started = self.identity.owner().cgroup().charge(|| {
             state.queue.reserve(reserved, GFP_KERNEL_ACCOUNT)?;
             let (child, ends) = (self.identity.child()?, (arrival.local, arrival.peer));
-            Stream::respond(child, &state.options, ends, request, hello, self.clone())
+            let end = End::Responder(port, *arrival);
+            Stream::respond(
+                child,
+                &state.options,
+                ends,
+                (request, hello),
+                end,
+                self.clone(),
+            )
         });
         started.map_err(|_| {
             state.places.release();

@@ -7,15 +7,21 @@
 
 use crate::{
     abstractions::{
-        os::task::{as_kernel, Net},
-        rdma::{cm, device::Device},
+        os::{
+            socket::hold::PortHold,
+            task::{as_kernel, Net},
+        },
+        rdma::{
+            cm::{self, PortSpace},
+            device::Device,
+        },
     },
-    common::{
-        failure::Failure,
-        log,
-        options::{micros, Options},
+    common::{failure::Failure, log, options::Options},
+    protocol::endpoint::{
+        address::{wildcard, AF_INET, AF_INET6},
+        backlog::MAX_BACKLOG,
+        port::Scope,
     },
-    protocol::endpoint::port::Scope,
 };
 use core::net::SocketAddr;
 use kernel::{
@@ -49,7 +55,7 @@ fn new<H: cm::Handler>(
     handler: &Arc<H>,
     dual_stack: bool,
 ) -> Result<cm::Id> {
-    let mut id = cm::Id::new(net, handler.clone())?;
+    let mut id = cm::Id::new(net, PortSpace::Tcp, handler.clone())?;
     // iWARP would use the TCP port, which the adopted socket needs.
     if options.allow_tcp() {
         id.exclude_iwarp()?;
@@ -129,6 +135,83 @@ pub(crate) fn bind<H: cm::Handler>(
     Ok((id, bound))
 }
 
+/// Makes an id for the calls that resume streams, which never go between iWARP and the rest.
+fn new_for_calls<H: cm::Handler>(net: &Net, handler: &Arc<H>, iwarp: bool) -> Result<cm::Id> {
+    let space = if iwarp {
+        PortSpace::Tcp
+    } else {
+        PortSpace::InfiniBand
+    };
+    let mut id = cm::Id::new(net, space, handler.clone())?;
+    if !iwarp {
+        id.exclude_iwarp()?;
+    }
+    id.set_one_family(true).map(|()| id)
+}
+
+/// Binds an id for calls to a free port at `address`. On iWARP that is a port of TCP's, and is held.
+fn bind_for_calls<H: cm::Handler>(
+    net: &Net,
+    handler: &Arc<H>,
+    mut address: SocketAddr,
+    iwarp: bool,
+) -> Result<(cm::Id, SocketAddr, Option<PortHold>)> {
+    Ok(with_free_port(|| {
+        address.set_port(0);
+        let hold = iwarp
+            .then(|| PortHold::any(net, address, true))
+            .transpose()?;
+        address.set_port(hold.as_ref().map_or(0, PortHold::port));
+        let mut id = new_for_calls(net, handler, iwarp)?;
+        let bound = id.bind(address).map_err(clash_as_in_use)?;
+        Ok((id, bound, hold))
+    })?)
+}
+
+/// Makes an id to call from `address`, and returns it with its port. It is `ENODEV` unless the
+/// address is on a device that is `iwarp`, or is not, as the stream's first was.
+pub(super) fn bind_to_call<H: cm::Handler>(
+    net: &Net,
+    handler: &Arc<H>,
+    address: SocketAddr,
+    iwarp: bool,
+) -> Result<(cm::Id, SocketAddr)> {
+    let (id, bound, _) = bind_for_calls(net, handler, address, iwarp)?;
+    (id.device()?.is_iwarp() == iwarp)
+        .then_some((id, bound))
+        .ok_or(ENODEV)
+}
+
+/// An id that listens for calls, on every address of one family.
+pub(crate) struct CallId {
+    _id: cm::Id,
+    _hold: Option<PortHold>,
+    port: u16,
+}
+
+impl CallId {
+    pub(crate) fn port(&self) -> u16 {
+        self.port
+    }
+}
+
+/// Listens for calls on a free port.
+pub(crate) fn listen_for_calls<H: cm::Handler>(
+    net: &Net,
+    handler: &Arc<H>,
+    ipv4: bool,
+    iwarp: bool,
+) -> Result<CallId> {
+    let address = wildcard(if ipv4 { AF_INET } else { AF_INET6 });
+    let (id, bound, hold) = bind_for_calls(net, handler, address, iwarp)?;
+    id.listen(MAX_BACKLOG)?;
+    Ok(CallId {
+        _id: id,
+        _hold: hold,
+        port: bound.port(),
+    })
+}
+
 /// Repeats `bind`, which lets TCP pick a port, until rdma_cm has that port free too.
 pub(crate) fn with_free_port<T>(
     mut bind: impl FnMut() -> Result<T, Failure>,
@@ -139,16 +222,9 @@ pub(crate) fn with_free_port<T>(
     ended.unwrap_or(Err(in_use))
 }
 
-/// Applies what must be set before an id resolves its route, listens or accepts.
-pub(crate) fn tune(options: &Options, id: &cm::Id) -> Result {
+/// Applies what must be set before an id resolves its route or listens.
+pub(crate) fn tune(options: &Options, id: &cm::Id) {
     if let Some(class) = options.traffic_class {
         id.set_traffic_class(class);
     }
-    // The device sends a packet seven times, and waits about 4 µs times a power of two each time.
-    // The least power suits any shorter timeout, which our own timer then enforces. It is always
-    // set, since rdma_cm's default grows with the delay that a card may take to acknowledge.
-    const LEAST_EXPONENT: u32 = 17;
-    let per_try = options.peer_timeout.map_or(0, micros) / 7 / 4;
-    let exponent = per_try.next_power_of_two().trailing_zeros();
-    id.set_ack_timeout(exponent.clamp(LEAST_EXPONENT, 31) as u8)
 }

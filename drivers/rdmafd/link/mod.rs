@@ -7,12 +7,14 @@
 
 pub(crate) mod id;
 mod queue_pair;
+mod relay;
 
-pub(crate) use queue_pair::{map_pipe_bytes, QueuePair, Region};
+pub(crate) use queue_pair::{take_pipe_bytes, QueuePair, Region};
+pub(crate) use relay::Handler;
 
 use crate::{
     abstractions::{
-        os::task::Net,
+        os::task::{now, Net},
         rdma::{
             cm,
             device::{CgroupCharge, Device},
@@ -21,23 +23,61 @@ use crate::{
             verbs::{self, DEPTH},
         },
     },
-    common::{failure::Failure, options::Options, quota::Pages},
+    common::{failure::Failure, log, options::Options, quota::Pages},
     protocol::{
-        link::handshake::own_hello,
+        link::{
+            disconnect::Disconnect,
+            handshake::{own_hello, Mailbox},
+            warm::Terms,
+        },
         wire::{Hello, Refusal},
     },
 };
 use core::{net::SocketAddr, time::Duration};
 use kernel::{prelude::*, sync::Arc};
+use relay::Relay;
 
-/// Receives a link's connection events and interrupts.
-pub(crate) trait Handler: cm::Handler + verbs::Handler {}
+/// An estimate of a queue pair, its completion queue and our own structures.
+pub(crate) const QUEUE_MEMORY: usize = 46 << 10;
 
-impl<H: cm::Handler + verbs::Handler> Handler for H {}
+/// The id that came with a request, until a worker makes a link of it.
+pub(crate) struct Incoming {
+    id: cm::Id,
+    relay: Arc<Relay>,
+}
+
+impl Incoming {
+    /// Takes the id of `request`, whose events go to `handler`, after the `mail` that it starts with.
+    ///
+    /// Hand it to another thread, since a handler of rdma_cm must not drop it.
+    pub(crate) fn new(
+        request: &mut cm::Request<'_>,
+        handler: Arc<dyn Handler>,
+        mail: Mailbox,
+    ) -> Result<Self> {
+        let relay = Relay::new(handler, mail)?;
+        let id = request.take(relay.clone()).ok_or(EINVAL)?;
+        Ok(Self { id, relay })
+    }
+}
+
+/// What is left of a link while its disconnect request waits for an answer.
+pub(crate) struct Disconnecting {
+    id: Disconnect<Arc<cm::Id>>,
+    relay: Arc<Relay>,
+}
+
+impl Disconnecting {
+    /// How much longer to keep it. The link's handler is woken if the answer comes sooner.
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        self.id.time_left(self.relay.cm_state(), now())
+    }
+}
 
 /// A link. Its calls may sleep for long, since on a card most are commands to the firmware.
 pub(crate) struct Link {
     id: Arc<cm::Id>,
+    relay: Arc<Relay>,
     device: Arc<Device>,
     /// It is made with the queue pair.
     domain: Option<Arc<Domain>>,
@@ -48,19 +88,44 @@ impl Link {
     pub(crate) fn bind(
         options: &Options,
         net: &Net,
-        handler: &Arc<impl Handler>,
+        handler: Arc<dyn Handler>,
         local: SocketAddr,
     ) -> Result<(Self, SocketAddr)> {
-        let (id, local) = id::bind(options, net, handler, local)?;
-        id::tune(options, &id)?;
-        Ok((Self::new(id)?, local))
+        Self::bound(options, handler, |relay| {
+            id::bind(options, net, relay, local)
+        })
     }
 
-    /// Makes a link of an id that is bound to a device, or that came with a request.
-    pub(crate) fn new(id: cm::Id) -> Result<Self> {
+    /// As [`Self::bind`], for a call about a suspended stream that was on `iwarp`, or was not.
+    pub(crate) fn bind_to_call(
+        options: &Options,
+        net: &Net,
+        handler: Arc<dyn Handler>,
+        local: SocketAddr,
+        iwarp: bool,
+    ) -> Result<(Self, SocketAddr)> {
+        Self::bound(options, handler, |relay| {
+            id::bind_to_call(net, relay, local, iwarp)
+        })
+    }
+
+    fn bound(
+        options: &Options,
+        handler: Arc<dyn Handler>,
+        bind: impl FnOnce(&Arc<Relay>) -> Result<(cm::Id, SocketAddr)>,
+    ) -> Result<(Self, SocketAddr)> {
+        let relay = Relay::new(handler, Mailbox::default())?;
+        let (id, local) = bind(&relay)?;
+        id::tune(options, &id);
+        Ok((Self::new(Incoming { id, relay })?, local))
+    }
+
+    /// Makes a link of an id that came with a request.
+    pub(crate) fn new(Incoming { id, relay }: Incoming) -> Result<Self> {
         Ok(Self {
             device: id.device()?,
             id: Arc::new(id, GFP_KERNEL_ACCOUNT)?,
+            relay,
             domain: None,
         })
     }
@@ -68,6 +133,37 @@ impl Link {
     /// Fails if its device could carry no connection.
     pub(crate) fn check_fit(&self) -> Result<(), Failure> {
         id::check_fit(&self.device)
+    }
+
+    /// Whether its device is known to be unable to make any connection, which is logged.
+    pub(crate) fn has_broken_device(&self) -> bool {
+        let broken = self.device.has_lost_management_queue();
+        if broken {
+            log::device_broken(&self.device.name());
+        }
+        broken
+    }
+
+    /// Takes the events that have come since the last call.
+    pub(crate) fn take_mail(&self) -> Mailbox {
+        self.relay.with_mailbox(Mailbox::take)
+    }
+
+    /// Whether nothing has said that the connection is over.
+    pub(crate) fn is_connected(&self) -> bool {
+        self.relay.with_mailbox(|mailbox| !mailbox.has_ended())
+    }
+
+    /// Gives later events to `handler`, which must look at the link once for any that came before.
+    pub(crate) fn set_handler(&self, handler: Arc<dyn Handler>) {
+        self.relay.set_handler(handler);
+    }
+
+    /// Gives a warm link to the `handler` of a stream whose initiator has `port`.
+    pub(crate) fn reuse(&self, handler: Arc<dyn Handler>, terms: Terms, port: u16) {
+        self.relay
+            .with_mailbox(|mailbox| mailbox.reuse(terms, port));
+        self.set_handler(handler);
     }
 
     /// The name and the port of its device.
@@ -95,14 +191,10 @@ impl Link {
     }
 
     /// Creates the queue pair. Its interrupts go to `cpu`, or else to one that is near the device.
-    pub(crate) fn create_queue_pair(
-        &mut self,
-        handler: Arc<impl Handler>,
-        cpu: Option<u32>,
-    ) -> Result<QueuePair> {
+    pub(crate) fn create_queue_pair(&mut self, cpu: Option<u32>) -> Result<QueuePair> {
         let domain = self.domain.insert(Domain::new(&self.device)?);
         let vector = self.device.completion_vector(cpu);
-        let queue_pair = verbs::QueuePair::new(&self.id, domain, handler, vector)?;
+        let queue_pair = verbs::QueuePair::new(&self.id, domain, self.relay.clone(), vector)?;
         Ok(KBox::new(queue_pair, GFP_KERNEL_ACCOUNT)?)
     }
 
@@ -111,20 +203,25 @@ impl Link {
         region::Region::new(self.domain.as_ref().ok_or(EPIPE)?, pages).map(Loan::new)
     }
 
+    /// Its hello, with no offer to resume.
+    pub(crate) fn hello(&self) -> Hello {
+        own_hello(DEPTH, self.is_iwarp())
+    }
+
+    /// Sets the exponent of its acknowledgement timeout, before it connects or accepts. rdma_cm's
+    /// default grows with the delay that a card may take to acknowledge.
+    pub(crate) fn set_ack_timeout(&self, exponent: u8) -> Result {
+        self.id.set_ack_timeout(exponent)
+    }
+
     /// Sends the request, once there is a queue pair.
-    pub(crate) fn connect(&self) -> Result {
-        self.id.connect(&own_hello(DEPTH, self.is_iwarp()).encode())
+    pub(crate) fn connect(&self, data: &[u8]) -> Result {
+        self.id.connect(data)
     }
 
-    /// Applies a listener's options to a link that came with a request.
-    pub(crate) fn tune(&self, options: &Options) -> Result {
-        id::tune(options, &self.id)
-    }
-
-    /// Accepts the request that carried the `peer`'s hello, once there is a queue pair.
-    pub(crate) fn accept(&self, peer: Hello) -> Result {
-        self.id
-            .accept(&own_hello(DEPTH, self.is_iwarp()).reply_to(peer).encode())
+    /// Accepts the request, once there is a queue pair.
+    pub(crate) fn accept(&self, data: &[u8]) -> Result {
+        self.id.accept(data)
     }
 
     /// Refuses the request.
@@ -135,10 +232,15 @@ impl Link {
     /// Tells the peer that the link is over, and destroys it. `users` holds its queue pair and
     /// whatever else belongs to its device.
     ///
-    /// Returns the id if that is what repeats the disconnect request. On iWARP, TCP does.
-    pub(crate) fn destroy(self, users: impl Sized) -> Option<Arc<cm::Id>> {
+    /// If the peer is `reachable`, it returns what repeats the disconnect request. On iWARP, TCP does.
+    pub(crate) fn destroy(self, users: impl Sized, reachable: bool) -> Option<Disconnecting> {
+        let (before, repeats) = (self.relay.cm_state(), reachable && !self.is_iwarp());
         self.id.disconnect();
         drop(users);
-        (!self.is_iwarp()).then_some(self.id)
+        let id = Disconnect::new(self.id, before, repeats, now())?;
+        Some(Disconnecting {
+            id,
+            relay: self.relay,
+        })
     }
 }

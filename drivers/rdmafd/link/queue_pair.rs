@@ -26,15 +26,17 @@ static_assert!(MESSAGE_SIZE >= RECEIVE_SIZE);
 pub(crate) type QueuePair = KBox<verbs::QueuePair>;
 /// A receive ring as the device knows it.
 pub(crate) type Region = Loan<region::Region<Charge>>;
-type Mapped = Loan<Arc<DmaPages<Charge>>>;
+/// Memory to send from.
+#[derive(Clone)]
+pub(crate) enum Mapped {
+    OnDevice(Loan<Arc<DmaPages<Charge>>>),
+    /// Its stream is between two devices.
+    Unmapped(Arc<Pages>),
+}
 
-/// Maps the first `length` of a pipe's bytes for the device of `queue_pair`.
-pub(crate) fn map_pipe_bytes(
-    queue_pair: &QueuePair,
-    bytes: PipeBytes<'_>,
-    length: usize,
-) -> Result<Loan<DmaBytes>> {
-    DmaBytes::new(queue_pair.device(), bytes, length).map(Loan::new)
+/// Keeps the first `length` of a pipe's bytes.
+pub(crate) fn take_pipe_bytes(bytes: PipeBytes<'_>, length: usize) -> Result<Loan<DmaBytes>> {
+    DmaBytes::new(bytes, length).map(Loan::new)
 }
 
 fn signal(ticket: Ticket) -> Signal {
@@ -55,12 +57,27 @@ impl core_verbs::Pages for Arc<Pages> {
 }
 
 impl core_verbs::Mapped<Arc<Pages>> for Mapped {
+    fn unmapped(pages: Arc<Pages>) -> Self {
+        Self::Unmapped(pages)
+    }
+
     fn pages(&self) -> &Arc<Pages> {
-        DmaPages::pages(self)
+        match self {
+            Self::OnDevice(mapped) => mapped.pages(),
+            Self::Unmapped(pages) => pages,
+        }
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(self, other)
+        Arc::ptr_eq(self.pages(), other.pages())
+    }
+}
+
+impl core_verbs::PipeBytes for Loan<DmaBytes> {
+    fn unmap(&mut self) {
+        if let Some(bytes) = self.reclaim() {
+            bytes.unmap();
+        }
     }
 }
 
@@ -102,11 +119,21 @@ impl core_verbs::QueuePair for QueuePair {
 
     fn map(&self, pages: Arc<Pages>) -> Result<Mapped> {
         let mapped = DmaPages::new(self.device(), pages, Direction::ToDevice)?;
-        Ok(Loan::new(Arc::new(mapped, GFP_KERNEL_ACCOUNT)?))
+        Ok(Mapped::OnDevice(Loan::new(Arc::new(
+            mapped,
+            GFP_KERNEL_ACCOUNT,
+        )?)))
+    }
+
+    fn map_pipe(&self, bytes: &mut Loan<DmaBytes>) -> Result {
+        bytes.reclaim().ok_or(EBUSY)?.map(self.device())
     }
 
     fn gather(&mut self, from: &mut Mapped, position: usize, length: usize) -> Result<usize> {
-        self.gather_pages(from, position, length)
+        match from {
+            Mapped::OnDevice(from) => self.gather_pages(from, position, length),
+            Mapped::Unmapped(_) => Err(EINVAL),
+        }
     }
 
     fn gather_pipe(

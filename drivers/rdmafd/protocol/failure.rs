@@ -47,6 +47,8 @@ pub enum Failure {
     Draining,
     /// The device cannot register memory as a connection needs.
     UnfitDevice,
+    /// The queue pair that carries the device's handshakes is in error.
+    BrokenDevice,
 }
 
 impl Failure {
@@ -70,7 +72,7 @@ impl Failure {
             Self::NoDevice => ENODEV,
             Self::Loopback => EADDRNOTAVAIL,
             Self::Disabled | Self::TcpClient | Self::Guarded(_) | Self::UnfitDevice => EOPNOTSUPP,
-            Self::Draining => ENETDOWN,
+            Self::Draining | Self::BrokenDevice => ENETDOWN,
             Self::ControlPage => EPROTO,
             Self::Killed => ECONNABORTED,
         })
@@ -85,6 +87,15 @@ impl Failure {
             ),
             _ => matches!(self, Self::Timeout),
         }
+    }
+
+    /// Whether the peer's host has answered that nobody listens at the port.
+    pub fn is_closed_port(self) -> bool {
+        /// `IB_CM_REJ_INVALID_SERVICE_ID`. iWARP gives TCP's errno instead.
+        const INVALID_SERVICE: i32 = 8;
+        let refused = -(errno::number(ECONNREFUSED) as i32);
+        matches!(self, Self::Cm(event) if event.kind == EventKind::Rejected
+            && [INVALID_SERVICE, refused].contains(&event.status))
     }
 
     /// Fills in the failure fields of a status.
@@ -112,6 +123,7 @@ impl Failure {
             Self::Guarded(guard) => (uapi::RDMAFD_FAILURE_GUARDED, guard as u32, 0),
             Self::Draining => (uapi::RDMAFD_FAILURE_DRAINING, 0, 0),
             Self::UnfitDevice => (uapi::RDMAFD_FAILURE_UNFIT_DEVICE, 0, 0),
+            Self::BrokenDevice => (uapi::RDMAFD_FAILURE_BROKEN_DEVICE, 0, 0),
         }
     }
 }

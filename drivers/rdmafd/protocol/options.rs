@@ -10,6 +10,7 @@ pub const MAX_RING: u32 = 2 << 20;
 const DEFAULT_RING: u32 = 512 << 10;
 /// TCP gives up on a closed socket whose peer reads nothing after about six minutes.
 const DEFAULT_LINGER: Duration = Duration::from_secs(15 * 60);
+const DEFAULT_KEEPALIVE: Duration = Duration::from_secs(30);
 const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
 const MAX_LAZY_KICK: Duration = Duration::from_millis(100);
 /// Longer times mean the same, and this one can be added to any clock.
@@ -27,7 +28,10 @@ pub struct Options {
     pub receive_timeout: Option<Duration>,
     pub connect_timeout: Duration,
     pub keepalive: Option<Duration>,
+    /// The program has changed `keepalive`, so it wants to hear soon of a peer that has gone.
+    pub keepalive_chosen: bool,
     pub peer_timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
     pub linger: Duration,
     pub traffic_class: Option<u8>,
     pub v6only: Option<bool>,
@@ -77,8 +81,10 @@ impl Options {
             send_timeout: None,
             receive_timeout: None,
             connect_timeout: Duration::from_secs(30),
-            keepalive: Some(Duration::from_secs(30)),
+            keepalive: Some(DEFAULT_KEEPALIVE),
+            keepalive_chosen: false,
             peer_timeout: None,
+            idle_timeout: None,
             linger: DEFAULT_LINGER,
             traffic_class: None,
             v6only: None,
@@ -135,7 +141,8 @@ impl Options {
             uapi::RDMAFD_OPT_SEND_TIMEOUT => self.send_timeout = timeout,
             uapi::RDMAFD_OPT_RECEIVE_TIMEOUT => self.receive_timeout = timeout,
             uapi::RDMAFD_OPT_CONNECT_TIMEOUT => self.connect_timeout = timeout.ok_or(EINVAL)?,
-            uapi::RDMAFD_OPT_KEEPALIVE => self.keepalive = timeout,
+            uapi::RDMAFD_OPT_KEEPALIVE => (self.keepalive, self.keepalive_chosen) = (timeout, timeout != Some(DEFAULT_KEEPALIVE)),
+            uapi::RDMAFD_OPT_IDLE_TIMEOUT => self.idle_timeout = timeout,
             uapi::RDMAFD_OPT_PEER_TIMEOUT => self.peer_timeout = timeout,
             uapi::RDMAFD_OPT_LINGER => self.linger = time(value),
             uapi::RDMAFD_OPT_TRAFFIC_CLASS => {
@@ -183,6 +190,7 @@ impl Options {
             uapi::RDMAFD_OPT_CONNECT_TIMEOUT => micros(self.connect_timeout),
             uapi::RDMAFD_OPT_KEEPALIVE => self.keepalive.map_or(0, micros),
             uapi::RDMAFD_OPT_PEER_TIMEOUT => self.peer_timeout.map_or(0, micros),
+            uapi::RDMAFD_OPT_IDLE_TIMEOUT => self.idle_timeout.map_or(0, micros),
             uapi::RDMAFD_OPT_LINGER => micros(self.linger),
             uapi::RDMAFD_OPT_TRAFFIC_CLASS => self.traffic_class.map_or(unset, u64::from),
             uapi::RDMAFD_OPT_V6ONLY => self.v6only.map_or(unset, u64::from),

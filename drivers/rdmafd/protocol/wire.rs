@@ -7,6 +7,7 @@ use super::{require, Violation};
 const MAGIC: [u8; 4] = *b"RDFD";
 const VERSION: u8 = 1;
 const FEATURE_IMMEDIATE: u32 = 1 << 0;
+const FEATURE_RESUME: u32 = 1 << 1;
 
 /// The smallest ring that a side may offer.
 pub const MIN_RING: u32 = 16 << 10;
@@ -18,23 +19,41 @@ pub const MAX_WRITE: u32 = 512 << 10;
 pub const RECEIVE_SIZE: usize = 64;
 
 /// Splits fixed-size fields off the front of a message.
-struct Fields<'a>(&'a [u8]);
+pub(super) struct Fields<'a>(&'a [u8]);
 
-impl Fields<'_> {
-    fn take<const N: usize>(&mut self) -> Result<[u8; N], Violation> {
+impl<'a> Fields<'a> {
+    pub(super) fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    pub(super) fn take<const N: usize>(&mut self) -> Result<[u8; N], Violation> {
         let (field, rest) = self.0.split_first_chunk().ok_or(Violation)?;
         self.0 = rest;
         Ok(*field)
     }
 }
 
-fn join<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
+pub(super) fn join<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
     let mut message = [0; N];
     let bytes = fields.iter().flat_map(|field| field.iter());
     for (to, from) in message.iter_mut().zip(bytes) {
         *to = *from;
     }
     message
+}
+
+/// The key with which a stream's two sides sign their calls.
+pub type Secret = [u8; 16];
+
+/// What lets a stream go on over another link, and its link carry another stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resumption {
+    /// The port at which the sender takes calls about the stream.
+    pub port: u16,
+    /// The stream's name, which the initiator chooses at random. A reply has zero.
+    pub id: u64,
+    /// The initiator chooses this at random too. A reply has zeros.
+    pub secret: Secret,
 }
 
 /// The private data of a request or a reply.
@@ -44,9 +63,25 @@ pub struct Hello {
     pub receives: u16,
     /// Whether it can use RDMA WRITE WITH IMMEDIATE.
     pub immediate: bool,
+    /// It is there if the sender can resume a stream.
+    pub resumption: Option<Resumption>,
 }
 
 impl Hello {
+    /// The hello of a side that cannot resume a stream.
+    pub fn new(receives: u16, immediate: bool) -> Self {
+        Self {
+            receives,
+            immediate,
+            resumption: None,
+        }
+    }
+
+    /// Whether its receives are in range.
+    pub fn is_valid(self) -> bool {
+        (8..=1024).contains(&self.receives)
+    }
+
     /// Reads a hello, or says how to refuse it.
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
         let read = |mut fields: Fields<'_>| {
@@ -54,39 +89,55 @@ impl Hello {
             let [lowest, highest] = fields.take()?;
             let receives = u16::from_be_bytes(fields.take()?);
             let features = u32::from_be_bytes(fields.take()?);
-            fields.take::<4>()?;
-            Ok((lowest..=highest, receives, features))
+            let port = u16::from_be_bytes(fields.take()?);
+            fields.take::<2>()?;
+            let mut hello = Self::new(receives, features & FEATURE_IMMEDIATE != 0);
+            if let (Ok(id), Ok(secret)) = (fields.take(), fields.take()) {
+                let id = u64::from_be_bytes(id);
+                let offered = features & FEATURE_RESUME != 0 && port != 0;
+                hello.resumption = offered.then_some(Resumption { port, id, secret });
+            }
+            Ok((lowest..=highest, hello))
         };
-        let (versions, receives, features) =
-            read(Fields(bytes)).map_err(|Violation| Refusal::Malformed)?;
+        let (versions, hello) = read(Fields(bytes)).map_err(|Violation| Refusal::Malformed)?;
         if !versions.contains(&VERSION) {
             return Err(Refusal::Version);
         }
-        if !(8..=1024).contains(&receives) {
-            return Err(Refusal::Malformed);
-        }
-        Ok(Self {
-            receives,
-            immediate: features & FEATURE_IMMEDIATE != 0,
-        })
+        hello.is_valid().then_some(hello).ok_or(Refusal::Malformed)
     }
 
     /// This side's reply to the `peer`'s hello, with the features that both have.
     pub fn reply_to(self, peer: Self) -> Self {
+        let resumption = peer.resumption.and(self.resumption).map(|own| Resumption {
+            id: 0,
+            secret: Secret::default(),
+            ..own
+        });
         Self {
             immediate: self.immediate && peer.immediate,
+            resumption,
             ..self
         }
     }
 
     /// The bytes to send.
-    pub fn encode(self) -> [u8; 16] {
-        let features = if self.immediate { FEATURE_IMMEDIATE } else { 0 };
+    pub fn encode(self) -> [u8; 40] {
+        let feature = |has, bit| if has { bit } else { 0 };
+        let features = feature(self.immediate, FEATURE_IMMEDIATE)
+            | feature(self.resumption.is_some(), FEATURE_RESUME);
+        let (port, id, secret) = self
+            .resumption
+            .map(|own| (own.port, own.id, own.secret))
+            .unwrap_or_default();
         join(&[
             &MAGIC,
             &[VERSION, VERSION],
             &self.receives.to_be_bytes(),
             &features.to_be_bytes(),
+            &port.to_be_bytes(),
+            &[0; 2],
+            &id.to_be_bytes(),
+            &secret,
         ])
     }
 }
@@ -104,6 +155,8 @@ pub enum Refusal {
     Forbidden = 4,
     /// Memory or a queue pair could not be had.
     Resources = 5,
+    /// The stream that is to be resumed is not here.
+    UnknownStream = 6,
 }
 
 impl Refusal {
@@ -182,6 +235,10 @@ pub enum Kind {
     Ping,
     /// The sender had data and no credit.
     Starved,
+    /// The answer to CLOSE, which ends the stream and leaves the link free.
+    Done,
+    /// As the first RING, on a link that an earlier stream has left. The initiator has this port.
+    Open(Ring, u16),
 }
 
 /// A message that travels as a SEND.
@@ -206,13 +263,14 @@ impl Control {
         let mut fields = Fields(bytes);
         let [kind, padding] = fields.take()?;
         let receives = u16::from_be_bytes(fields.take()?);
-        require(padding == 0 && fields.take()? == [0; 4])?;
+        let port = u16::from_be_bytes(fields.take()?);
+        require(padding == 0 && fields.take()? == [0; 2] && (kind == 10) == (port != 0))?;
         let sent = u64::from_be_bytes(fields.take()?);
         let consumed = u64::from_be_bytes(fields.take()?);
         let address = u64::from_be_bytes(fields.take()?);
         let key = u32::from_be_bytes(fields.take()?);
         let size = u32::from_be_bytes(fields.take()?);
-        require(kind == 2 || (address, key, size) == (0, 0, 0))?;
+        require(matches!(kind, 2 | 10) || (address, key, size) == (0, 0, 0))?;
         let kind = match kind {
             1 => Kind::Update,
             2 => Kind::Ring(Ring::new(address, key, size)?),
@@ -222,6 +280,8 @@ impl Control {
             6 => Kind::Reset,
             7 => Kind::Ping,
             8 => Kind::Starved,
+            9 => Kind::Done,
+            10 => Kind::Open(Ring::new(address, key, size)?, port),
             _ => return Err(Violation),
         };
         Ok(Self {
@@ -243,15 +303,22 @@ impl Control {
             Kind::Reset => 6,
             Kind::Ping => 7,
             Kind::Starved => 8,
+            Kind::Done => 9,
+            Kind::Open(..) => 10,
+        };
+        let port = match self.kind {
+            Kind::Open(_, port) => port,
+            _ => 0,
         };
         let (address, key, size) = match self.kind {
-            Kind::Ring(ring) => (ring.address, ring.key, ring.size),
+            Kind::Ring(ring) | Kind::Open(ring, _) => (ring.address, ring.key, ring.size),
             _ => (0, 0, 0),
         };
         join(&[
             &[kind, 0],
             &self.receives.to_be_bytes(),
-            &[0; 4],
+            &port.to_be_bytes(),
+            &[0; 2],
             &self.sent.to_be_bytes(),
             &self.consumed.to_be_bytes(),
             &address.to_be_bytes(),
@@ -268,6 +335,8 @@ pub struct Immediate(pub u32);
 impl Immediate {
     /// The most receives, and the most credit units, that one immediate can return.
     pub const MAX_COUNT: u16 = 63;
+    /// On a stream that can resume, this bit of the receives asks for an answer instead.
+    pub const ASK: u16 = 32;
     /// Bytes per unit of credit.
     pub const CREDIT_UNIT: u64 = 4096;
     const SENT_MASK: u32 = (1 << 20) - 1;

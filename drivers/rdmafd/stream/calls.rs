@@ -18,9 +18,8 @@ use crate::{
         quota::{Account, Pages, Resource},
         uapi,
     },
-    link::map_pipe_bytes,
+    link::take_pipe_bytes,
     protocol::{
-        link::verbs::QueuePair,
         stream::{
             actions::Step,
             buffers::MAX_LENGTH,
@@ -114,9 +113,7 @@ impl Stream {
     ) -> Result<usize> {
         let mut splice = write::Splice::new(self, policy.0);
         let result = pipe.for_each(|bytes, more| {
-            splice.add(bytes.len(), more, |queue_pair, length| {
-                map_pipe_bytes(queue_pair, bytes, length)
-            })
+            splice.add(bytes.len(), more, |length| take_pipe_bytes(bytes, length))
         });
         signal_broken_pipe(result, 0)
     }
@@ -212,7 +209,7 @@ impl Stream {
             Account::current()?.charge_below(Resource::Pinned, count * PAGE_SIZE, ceiling)?;
         let pages = Arc::new(Pages::pin(address, count, charge)?, GFP_KERNEL_ACCOUNT)?;
         self.with(|engine| {
-            let mapped = engine.context().queue_pair()?.map(pages)?;
+            let mapped = engine.context().map(pages)?;
             engine.buffers().add(mapped, range)
         })
     }

@@ -1,117 +1,184 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Makes the calls on a stream's link that may sleep for long, from its handshake to its end.
+//! Makes the calls on a stream's links that may sleep for long, from its handshake to its end.
 //!
 //! They run in workers, with the engine unlocked, so that no application waits for a card's firmware.
 
 use super::{platform::Kernel, Stream};
 use crate::{
-    abstractions::{os::task::now, rdma::cm},
+    abstractions::os::{secret::random_bytes, socket::lookup, task::now},
     common::{
         log,
         quota::{Charge, Pages},
         registry::{registry, Key, Reservation},
     },
-    link::{Link, Region},
+    link::{Disconnecting, Incoming, Link, QueuePair, Region},
+    peer::{
+        calls::{CallPort, Listing},
+        routes::{self, Place},
+        warm::{End, WarmLink, WARM_LINKS},
+    },
     protocol::{
         link::{
-            disconnect::Disconnect,
-            handshake::{Command, Handshake, Mailbox, FIRST_RESOLVE},
+            call::Call,
+            handshake::{ack_timeout, Command, Mailbox, FIRST_RESOLVE},
+            route::Route,
         },
         session::Role,
         stream::{
-            housekeeping::{self, LinkControl},
+            context::Origin,
+            housekeeping::{Housekeeper, LinkControl},
+            recovery::Dialler,
             state::{HeldBy, Phase},
             wait::Runtime,
         },
-        wire::Refusal,
+        wire::{Hello, Refusal, Resumption, Secret},
     },
 };
-use core::time::Duration;
+use core::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 use kernel::{cpu::CpuId, prelude::*, sync::Arc};
 
-/// A stream's link and its place in the registry.
-pub(super) struct Lifecycle {
+/// The link that a stream starts on.
+pub(super) enum FirstLink {
+    /// An initiator's, which is bound to its address.
+    Bound(Link),
+    /// A responder's, which came with the request.
+    Requested(Incoming),
+    /// One that an earlier stream has left.
+    Warm(WarmLink),
+}
+
+/// A stream's link, and what it needs to get another.
+#[derive(Default)]
+struct Links {
+    /// A queue pair of the link that the engine does not have: a probe's, or a warm one at first.
+    queue_pair: Option<QueuePair>,
     link: Option<Link>,
-    handshake: Handshake,
-    disconnect: Option<Disconnect<Arc<cm::Id>>>,
+    iwarp: bool,
     /// The CPU of the thread that connected. Which thread will serve a responder is not known.
     cpu: Option<u32>,
+    call_port: Option<CallPort>,
+    listing: Option<Listing>,
+    place: Option<Place>,
+    /// Where a suspended stream is dialling.
+    dialled: Option<SocketAddr>,
+}
+
+/// A stream's links and its place in the registry.
+pub(super) struct Lifecycle {
+    links: Links,
+    housekeeper: Housekeeper,
+    /// It is there while the link is one that a later stream could be given.
+    end: Option<End>,
+    disconnecting: Option<Disconnecting>,
     key: Option<Key>,
 }
 
 impl Lifecycle {
-    pub(super) fn new(role: Role) -> Self {
+    pub(super) fn new(role: Role, end: Option<End>) -> Self {
+        let cpu = (role == Role::Initiator).then(|| CpuId::current().as_u32());
         Self {
-            link: None,
-            handshake: Handshake::new(now()),
-            disconnect: None,
-            cpu: (role == Role::Initiator).then(|| CpuId::current().as_u32()),
+            links: Links {
+                cpu,
+                ..Links::default()
+            },
+            housekeeper: Housekeeper::new(now()),
+            end,
+            disconnecting: None,
             key: None,
         }
     }
 
-    fn list(&mut self, stream: &Arc<Stream>, room: Reservation) {
+    /// Lists the stream, and starts its handshake on `link`.
+    pub(super) fn start(&mut self, stream: &Arc<Stream>, link: FirstLink, room: Reservation) {
         let net = stream.identity().owner().net().id();
         self.key = Some(registry().insert(room, net, stream.clone()));
-    }
-
-    fn control<'a>(&'a mut self, stream: &'a Arc<Stream>) -> (Control<'a>, &'a mut Handshake) {
-        let (link, cpu) = (&mut self.link, self.cpu);
-        (Control { stream, link, cpu }, &mut self.handshake)
-    }
-
-    /// Starts an initiator's handshake on `link`.
-    pub(super) fn connect(&mut self, stream: &Arc<Stream>, link: Link, room: Reservation) {
-        self.list(stream, room);
-        self.link = Some(link);
-        if let Err(error) = self
-            .control(stream)
-            .0
-            .execute(Command::Resolve(FIRST_RESOLVE))
+        if let Err(error) = (Control {
+            stream,
+            links: &mut self.links,
+        })
+        .start(link)
         {
             stream.with(|engine| engine.context_mut().fail(error.into()));
         }
     }
 
-    /// Makes a responder's link of the id that its request came with, and returns its device's label.
-    pub(super) fn adopt(
-        &mut self,
-        stream: &Arc<Stream>,
-        id: cm::Id,
-        room: Reservation,
-    ) -> Option<([u8; 64], u32)> {
-        self.list(stream, room);
-        let link = Link::new(id)
-            .map_err(|error| stream.with(|engine| engine.context_mut().fail(error.into())));
-        Some(self.link.insert(link.ok()?).label())
+    /// See [`Housekeeper::run`].
+    pub(super) fn housekeep(&mut self, stream: &Arc<Stream>) -> Option<Duration> {
+        let mail = self
+            .links
+            .link
+            .as_ref()
+            .map_or_else(Mailbox::default, Link::take_mail);
+        self.housekeeper.run(
+            stream,
+            &mut Control {
+                stream,
+                links: &mut self.links,
+            },
+            mail,
+        )
     }
 
-    /// See [`housekeeping::run`].
-    pub(super) fn housekeep(
-        &mut self,
-        stream: &Arc<Stream>,
-        mail: Mailbox,
-        fallback: Option<Duration>,
-    ) -> Option<Duration> {
-        let (mut control, handshake) = self.control(stream);
-        housekeeping::run(stream, &mut control, handshake, mail, fallback)
+    /// Destroys a link that the stream has lost, and leaves the stream nothing on its device.
+    pub(super) fn discard_link(&mut self, stream: &Arc<Stream>) {
+        self.end.take_if(|_| stream.phase() == Phase::Open);
+        Control {
+            stream,
+            links: &mut self.links,
+        }
+        .discard();
     }
 
-    /// Destroys the link, if there is one, with everything that the stream has on its device.
+    /// Parks or destroys the link of a stream that has stopped.
     ///
     /// Returns when to call again, if the link's id is waiting for the peer's answer.
-    pub(super) fn destroy_link(&mut self, stream: &Arc<Stream>) -> Option<Duration> {
-        let before = stream.cm_state();
-        if let Some(id) = self.control(stream).0.destroy() {
-            let reachable = stream.lock().context().is_peer_reachable();
-            self.disconnect = Disconnect::new(id, before, reachable, now());
+    pub(super) fn end_link(&mut self, stream: &Arc<Stream>) -> Option<Duration> {
+        let links = &mut self.links;
+        (links.listing, links.place) = (None, None);
+        let (terms, reachable) = {
+            let mut engine = stream.lock();
+            let cx = engine.context_mut();
+            (
+                cx.take_terms(),
+                cx.is_peer_reachable() && cx.lost_link().is_none(),
+            )
+        };
+        let (queue_pair, memory) = stream.with(|engine| engine.detach_link());
+        let queue_pair = queue_pair.or(links.queue_pair.take());
+        match (
+            links.link.take(),
+            queue_pair,
+            links.call_port.take(),
+            terms.zip(self.end.take()),
+        ) {
+            (Some(link), Some(queue_pair), Some(call_port), Some((terms, end))) => {
+                // This withdraws the ring's key, so that nothing of this stream can reach the next.
+                drop(memory);
+                let warm = WarmLink {
+                    queue_pair,
+                    link,
+                    terms,
+                    call_port,
+                };
+                if let Some(warm) = WARM_LINKS.get().park(stream.identity().owner(), end, warm) {
+                    self.disconnecting = warm.link.destroy(warm.queue_pair, reachable);
+                }
+            }
+            (link, queue_pair, call_port, _) => {
+                if let Some(link) = link {
+                    self.disconnecting = link.destroy((queue_pair, memory), reachable);
+                }
+                if let Some(mut call_port) = call_port.filter(|_| terms.is_none()) {
+                    call_port.expect_last_call();
+                }
+            }
         }
-        let left = self
-            .disconnect
-            .as_ref()?
-            .time_left(stream.cm_state(), now());
-        self.disconnect.take_if(|_| left.is_none());
+        let left = self.disconnecting.as_ref()?.time_left();
+        self.disconnecting.take_if(|_| left.is_none());
         left
     }
 
@@ -130,29 +197,63 @@ impl Lifecycle {
     }
 }
 
-/// A stream's link, for as long as its lifecycle is locked.
+/// A stream's links, for as long as its lifecycle is locked.
 struct Control<'a> {
     stream: &'a Arc<Stream>,
-    link: &'a mut Option<Link>,
-    cpu: Option<u32>,
+    links: &'a mut Links,
 }
 
 impl Control<'_> {
     fn link(&mut self) -> Result<&mut Link> {
-        self.link.as_mut().ok_or(EPIPE)
+        self.links.link.as_mut().ok_or(EPIPE)
     }
 
-    /// Gives the engine a queue pair, and a region for its receive ring.
-    fn equip(&mut self) -> Result {
-        let (stream, cpu) = (self.stream, self.cpu);
+    fn set_link(&mut self, link: Link) -> &mut Link {
+        self.links.iwarp = link.is_iwarp();
+        self.stream.set_device(link.label());
+        self.links.link.insert(link)
+    }
+
+    fn start(&mut self, link: FirstLink) -> Result {
+        let (local, peer) = self.stream.addresses()?;
+        match link {
+            FirstLink::Bound(link) => self.set_link(link).resolve(peer, FIRST_RESOLVE),
+            FirstLink::Requested(incoming) => Link::new(incoming).map(|link| {
+                self.set_link(link);
+            }),
+            FirstLink::Warm(warm) => {
+                self.stream.lock().context_mut().expect_warm_link();
+                let port = warm.terms.peer_port().unwrap_or(local.port());
+                warm.link.reuse(self.stream.clone(), warm.terms, port);
+                (self.links.queue_pair, self.links.call_port) =
+                    (Some(warm.queue_pair), Some(warm.call_port));
+                self.set_link(warm.link);
+                Ok(())
+            }
+        }
+    }
+
+    /// Makes an initiator's link, from an address of this host.
+    fn bind(&mut self, local: SocketAddr) -> Result<&mut Link> {
+        let (stream, options) = (self.stream, self.stream.options());
+        let (link, _) = Link::bind(
+            &options,
+            stream.identity().owner().net(),
+            stream.clone(),
+            local,
+        )?;
+        Ok(self.set_link(link))
+    }
+
+    /// Gives the engine the link's queue pair, and a region for its receive ring.
+    fn attach(&mut self) -> Result {
+        let stream = self.stream;
         if let Some(pool) = self.link()?.bounce_pool() {
             stream.lock().context().platform().share_bounce_pool(pool)?;
         }
-        let link = self.link()?;
-        let queue_pair = link.create_queue_pair(stream.clone(), cpu);
-        let queue_pair = log_refusal(link, "a queue pair", queue_pair)?;
         let ring = stream.lock().receiver().0.ring().clone();
         let region = self.register(ring)?;
+        let queue_pair = self.links.queue_pair.take().ok_or(EPIPE)?;
         stream.with(|engine| engine.attach_link(queue_pair, region));
         Ok(())
     }
@@ -163,15 +264,41 @@ impl Control<'_> {
         log_refusal(link, "a memory region", region)
     }
 
-    /// Returns what [`Link::destroy`] does.
-    fn destroy(&mut self) -> Option<Arc<cm::Id>> {
-        let id = self
-            .link
-            .take()?
-            .destroy(self.stream.with(|engine| engine.detach_link()));
+    /// Lets the peer call the stream by this name, and returns the port for that.
+    fn take_calls(&mut self, resumption: Resumption) -> Result<u16> {
+        let (stream, links) = (self.stream, &mut *self.links);
+        let (net, local) = (stream.identity().owner().net(), stream.addresses()?.0);
+        let open = || CallPort::open(net, local.ip(), links.iwarp);
+        let port = links.call_port.take().map_or_else(open, Ok)?;
+        let port = links.call_port.insert(port);
+        links.listing = Some(port.list(resumption.id, stream.role(), stream.clone())?);
+        stream.lock().context_mut().offer_resumption(resumption);
+        Ok(port.number())
+    }
+
+    /// Prepares a stream's first link and returns its hello, which offers `resumption` if it can.
+    fn equip_first(&mut self, resumption: Option<Resumption>) -> Result<Hello> {
+        let resumption = resumption.and_then(|own| {
+            let port = self.take_calls(own).ok()?;
+            Some(Resumption { port, ..own })
+        });
+        let hello = self.equip(false)?;
+        let timeout = ack_timeout(&self.stream.options(), resumption.is_some());
+        self.link()?.set_ack_timeout(timeout)?;
+        Ok(Hello {
+            resumption,
+            ..hello
+        })
+    }
+
+    fn discard(&mut self) {
+        let users = self.stream.with(|engine| engine.take_lost_link());
+        if let Some(link) = self.links.link.take() {
+            link.destroy((self.links.queue_pair.take(), users), false);
+        }
         // The next link's completion queue starts unarmed.
         self.stream.notifier().disarm();
-        id
+        self.stream.with(|engine| engine.unmap());
     }
 }
 
@@ -180,22 +307,29 @@ impl LinkControl<Kernel> for Control<'_> {
         let (stream, (local, peer)) = (self.stream, self.stream.addresses()?);
         match command {
             Command::Resolve(timeout) => self.link()?.resolve(peer, timeout),
-            Command::Connect => self.equip().and_then(|()| self.link()?.connect()),
-            Command::Accept(hello) => {
-                let equipped = self
-                    .link()?
-                    .tune(&stream.options())
-                    .and_then(|()| self.equip());
+            Command::Connect => {
+                let offers = stream.lock().context().origin() != Origin::Patient;
+                let hello = self.equip_first(offers.then(new_resumption).transpose()?)?;
+                self.link()?.connect(&hello.encode())
+            }
+            Command::Accept(peer) => {
+                let hello = self.equip_first(peer.resumption);
                 let link = self.link()?;
-                equipped.inspect_err(|_| link.reject(Refusal::Resources))?;
-                link.accept(hello)
+                let hello = hello.inspect_err(|_| link.reject(Refusal::Resources))?;
+                link.accept(&hello.reply_to(peer).encode())
             }
             Command::Restart => {
-                self.destroy();
-                let net = stream.identity().owner().net();
-                let (link, _) = Link::bind(&stream.options(), net, stream, local)?;
-                self.link.insert(link).resolve(peer, FIRST_RESOLVE)
+                if !self.has_link() {
+                    stream.restart_fallback_clock();
+                }
+                self.discard();
+                (self.links.listing, self.links.call_port) = (None, None);
+                stream.set_dialling_iwarp(self.links.iwarp);
+                self.bind(local)?.resolve(peer, FIRST_RESOLVE)
             }
+            Command::Reuse(terms, _) => self
+                .take_calls(terms.resumption)
+                .and_then(|_| self.attach()),
         }
     }
 
@@ -203,6 +337,132 @@ impl LinkControl<Kernel> for Control<'_> {
         let ring = self.stream.identity().owner().allocate(size, charge)?;
         self.register(ring)
     }
+
+    fn has_broken_device(&self) -> bool {
+        self.links
+            .link
+            .as_ref()
+            .is_some_and(Link::has_broken_device)
+    }
+
+    fn fallback_deadline(&self) -> Option<Duration> {
+        self.stream.fallback_deadline()
+    }
+}
+
+impl Dialler for Control<'_> {
+    fn has_link(&self) -> bool {
+        self.links.link.is_some()
+    }
+
+    fn is_iwarp(&self) -> bool {
+        self.links.iwarp
+    }
+
+    fn take_turn(&mut self) -> Result<Option<Route>> {
+        let (stream, (local, peer)) = (self.stream, self.stream.addresses()?);
+        let owner = stream.identity().owner();
+        let key = routes::Key {
+            net: owner.net().id(),
+            user: owner.account().user(),
+            local: local.ip(),
+            peer: peer.ip(),
+            initiator: stream.role() == Role::Initiator,
+        };
+        let place = self
+            .links
+            .place
+            .take()
+            .map_or_else(|| Place::new(key, stream.clone()), Ok)?;
+        let heard_from = stream
+            .lock()
+            .context()
+            .resume()
+            .and_then(|own| own.peer_address());
+        Ok(self.links.place.insert(place).next_turn(heard_from))
+    }
+
+    fn report(&mut self, answered: bool) {
+        self.links
+            .place
+            .as_ref()
+            .inspect(|place| place.report(answered));
+    }
+
+    fn end_turn(&mut self) {
+        self.links.place = None;
+    }
+
+    fn dial(&mut self, route: Route) -> Result<IpAddr> {
+        let (stream, iwarp) = (self.stream, self.links.iwarp);
+        let (mut local, mut peer) = stream.addresses()?;
+        peer.set_port(
+            stream
+                .lock()
+                .context()
+                .resume()
+                .ok_or(EPIPE)?
+                .resumption()
+                .port,
+        );
+        peer.set_ip(route.peer.unwrap_or(peer.ip()));
+        local.set_port(0);
+        let (options, net) = (stream.options(), stream.identity().owner().net());
+        let bind = |local| Link::bind_to_call(&options, net, stream.clone(), local, iwarp);
+        let own = route.own_address.then(|| bind(local).ok()).flatten();
+        let (link, local) = own.map_or_else(|| bind(lookup::route_source(net, peer, 0)?), Ok)?;
+        self.links.dialled = Some(peer);
+        stream.set_dialling_iwarp(iwarp);
+        self.set_link(link).resolve(peer, FIRST_RESOLVE)?;
+        Ok(local.ip())
+    }
+
+    fn resolve(&mut self, timeout: Duration) -> Result {
+        let peer = self.links.dialled.ok_or(EPIPE)?;
+        self.link()?.resolve(peer, timeout)
+    }
+
+    fn has_request(&self) -> bool {
+        self.stream.has_call()
+    }
+
+    fn take_request(&mut self) -> Option<Result<Call>> {
+        let (incoming, call) = self.stream.take_call()?;
+        Some(Link::new(incoming).map(|link| {
+            self.set_link(link);
+            call
+        }))
+    }
+
+    fn equip(&mut self, probe: bool) -> Result<Hello> {
+        let (cpu, timeout) = (self.links.cpu, ack_timeout(&self.stream.options(), true));
+        let link = self.link()?;
+        link.set_ack_timeout(timeout)?;
+        let (queue_pair, hello) = (link.create_queue_pair(cpu), link.hello());
+        self.links.queue_pair = Some(log_refusal(link, "a queue pair", queue_pair)?);
+        if !probe {
+            self.attach()?;
+        }
+        Ok(hello)
+    }
+
+    fn send(&mut self, data: &[u8], reply: bool) -> Result {
+        match reply {
+            true => self.link()?.accept(data),
+            false => self.link()?.connect(data),
+        }
+    }
+}
+
+/// A name and a secret for a new stream.
+fn new_resumption() -> Result<Resumption> {
+    let (mut id, mut secret) = ([0; 8], Secret::default());
+    random_bytes(&mut id).and_then(|()| random_bytes(&mut secret))?;
+    Ok(Resumption {
+        port: 0,
+        id: u64::from_ne_bytes(id),
+        secret,
+    })
 }
 
 /// Passes on what the link's device has answered, and logs a refusal.

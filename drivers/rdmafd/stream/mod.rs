@@ -24,11 +24,7 @@ use crate::{
             wait::{events, on_queues, WaitQueue},
             work,
         },
-        rdma::{
-            cm::{self, EventKind},
-            device::CgroupCharge,
-            verbs,
-        },
+        rdma::{cm, device::CgroupCharge},
     },
     common::{
         failure::Failure,
@@ -39,10 +35,14 @@ use crate::{
         registry::{Listed, Reservation},
         uapi,
     },
-    link::Link,
+    link::{Handler, Incoming, Link, QUEUE_MEMORY},
+    peer::{
+        calls::Callee,
+        warm::{Destination, End, WarmLink, WARM_LINKS},
+    },
     protocol::{
         link::{
-            disconnect::CmState,
+            call::{Call, Unverified},
             handshake::Mailbox,
             notifier::{Notifier, Reaper},
             verbs::QueuePair,
@@ -51,14 +51,19 @@ use crate::{
         stream::{
             actions::{Actions, RUN_SOON},
             engine::Engine,
+            relink, sizing,
             state::{HeldBy, State},
             timers::CONFIRM_AFTER,
             wait::{Runtime, Sleep},
         },
-        wire::Hello,
+        wire::{Hello, Refusal},
     },
 };
-use core::{mem::take, net::SocketAddr, ops::DerefMut, time::Duration};
+use core::{
+    net::{IpAddr, SocketAddr},
+    ops::DerefMut,
+    time::Duration,
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -70,11 +75,8 @@ use kernel::{
         WorkItem,
     },
 };
-use lifecycle::Lifecycle;
+use lifecycle::{FirstLink, Lifecycle};
 use platform::{Kernel, Word};
-
-/// An estimate of a queue pair, its completion queue and our own structures.
-const QUEUE_MEMORY: usize = 46 << 10;
 
 /// The ids of the work items.
 const COMPLETIONS: u64 = 0;
@@ -93,6 +95,9 @@ pub(crate) trait Connector: Send + Sync {
     /// When to stop waiting for the peer's answer, if there is another way to reach it.
     fn fallback_deadline(&self) -> Option<Duration>;
 
+    /// A link has failed through no fault of the peer's, so the wait for its answer starts again.
+    fn restarted(&self);
+
     /// The peer has accepted. Nothing is called after this.
     fn answered(&self);
 
@@ -101,13 +106,23 @@ pub(crate) trait Connector: Send + Sync {
     fn failed(&self, failure: Failure) -> Result;
 }
 
+/// What a new connection comes to a listener on.
+pub(crate) enum Request<'a, 'b> {
+    /// A link of its own, in rdma_cm's handler.
+    New(&'a mut cm::Request<'b>),
+    /// A warm link, which is taken out if the request succeeds.
+    Warm(&'a mut Option<WarmLink>),
+}
+
 /// What is handed from one thread to another. Take a value out before using or dropping it.
 #[derive(Default)]
 struct Slots {
-    mailbox: Mailbox,
-    cm_state: CmState,
-    /// A responder's id and its place in the registry, until the worker's first run.
-    request: Option<(cm::Id, Reservation)>,
+    /// A responder's link and its place in the registry, until the worker's first run.
+    request: Option<(FirstLink, Reservation)>,
+    /// The initiator's request for a new link, until the old one is gone.
+    call: Option<(Incoming, Call)>,
+    /// The name and port of the latest link's device, which outlast the link for the record.
+    device: Option<([u8; 64], u32)>,
     /// A responder's, until its handshake has ended.
     backlog: Option<Arc<dyn Backlog>>,
     /// An initiator's, until the peer has answered.
@@ -121,8 +136,6 @@ pub(crate) struct Stream {
     role: Role,
     /// The local address and the peer's. Both are canonical.
     addresses: SetOnce<(SocketAddr, SocketAddr)>,
-    /// The device's name and port, which outlast the link for the record.
-    device: SetOnce<([u8; 64], u32)>,
     /// The handshake has succeeded. It saves I/O a look at the engine's state.
     opened: AtomicFlag,
     /// The link is an iWARP one that may still be waiting for its peer's answer.
@@ -172,16 +185,19 @@ impl Stream {
         role: Role,
         addresses: (SocketAddr, SocketAddr),
         slots: Slots,
+        end: Option<End>,
     ) -> Result<Arc<Self>> {
         let account = identity.owner().account();
         account.check_below_limit(Resource::Closing)?;
+        if account.used(Resource::Memory) > sizing::growth_limit(Resource::Memory.limit()) {
+            WARM_LINKS.get().yield_to(account.user());
+        }
         let queues = account.charge(Resource::Memory, QUEUE_MEMORY)?;
         let engine = Engine::new(Kernel::new(&identity, addresses), options, role)?;
         let stream = pin_init!(Self {
             identity,
             role,
             addresses: SetOnce::new(),
-            device: SetOnce::new(),
             opened: AtomicFlag::new(false),
             dialling_iwarp: AtomicFlag::new(false),
             engine <- new_mutex!(engine),
@@ -189,7 +205,7 @@ impl Stream {
             callers <- WaitQueue::new(),
             interrupts: Atomic::new(0),
             wakeups: Atomic::new(0),
-            lifecycle <- new_mutex!(Lifecycle::new(*role)),
+            lifecycle <- new_mutex!(Lifecycle::new(*role, end)),
             slots <- new_spinlock!(slots),
             completion_work <- new_delayed_work!("rdmafd::completions"),
             housekeeping_work <- new_delayed_work!("rdmafd::housekeeping"),
@@ -202,57 +218,93 @@ impl Stream {
     }
 
     /// Starts connecting to `peer` from `local`. Both are canonical, and `local` names a device.
+    ///
+    /// Unless the application has chosen the port, the link may be `shared` with earlier and later
+    /// streams, each of which has a port of its own.
     pub(crate) fn connect(
         identity: Arc<Identity>,
         options: &Options,
-        local: SocketAddr,
-        peer: SocketAddr,
+        (local, peer): (SocketAddr, SocketAddr),
+        shared: bool,
         connector: Arc<dyn Connector>,
     ) -> Result<Arc<Self>, Failure> {
         let slots = Slots {
             connector: Some(connector),
             ..Slots::default()
         };
-        let this = Self::new(identity, options, Role::Initiator, (local, peer), slots)?;
+        let destination = shared.then(|| Destination::new(identity.owner(), options, local, peer));
+        let end = destination.map(End::Initiator);
+        let this = Self::new(
+            identity,
+            options,
+            Role::Initiator,
+            (local, peer),
+            slots,
+            end,
+        )?;
         let room = Reservation::new()?;
+        let warm = destination.and_then(|destination| WARM_LINKS.get().take(destination));
         let mut lifecycle = this.lifecycle.lock();
-        let (link, local) = Link::bind(options, this.identity.owner().net(), &this, local)?;
-        link.check_fit()?;
         // The caller's cgroup is at hand only now.
-        let charge = link.charge_cgroup()?;
+        let (charge, link, delay) = match warm {
+            Some(warm) => (
+                warm.link.charge_cgroup()?,
+                FirstLink::Warm(warm),
+                Duration::ZERO,
+            ),
+            None => {
+                let (link, _) =
+                    Link::bind(options, this.identity.owner().net(), this.clone(), local)?;
+                link.check_fit()?;
+                this.set_dialling_iwarp(link.is_iwarp());
+                let timeout = options.fallback_timeout.min(options.connect_timeout);
+                (
+                    link.charge_cgroup()?,
+                    FirstLink::Bound(link),
+                    timeout.min(CONFIRM_AFTER),
+                )
+            }
+        };
         this.slots.lock().cgroup_charge = Some(charge);
         this.addresses.populate((local, peer));
-        this.device.populate(link.label());
-        this.dialling_iwarp.store(link.is_iwarp(), Relaxed);
-        lifecycle.connect(&this, link, room);
-        let soonest = options
-            .fallback_timeout
-            .min(options.connect_timeout)
-            .min(CONFIRM_AFTER);
-        queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), soonest);
+        lifecycle.start(&this, link, room);
         drop(lifecycle);
+        queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), delay);
         Ok(this)
     }
 
-    /// Takes a request, in rdma_cm's handler.
+    /// Takes a request with the peer's `hello`. Its link's next stream would come from `end`.
     pub(crate) fn respond(
         identity: Arc<Identity>,
         options: &Options,
         addresses: (SocketAddr, SocketAddr),
-        request: &mut cm::Request<'_>,
-        hello: Hello,
+        (request, hello): (Request<'_, '_>, Hello),
+        end: End,
         backlog: Arc<dyn Backlog>,
     ) -> Result {
         let room = Reservation::new()?;
         let slots = Slots {
-            mailbox: Mailbox::request(hello),
             backlog: Some(backlog),
             ..Slots::default()
         };
-        let this = Self::new(identity, options, Role::Responder, addresses, slots)?;
+        let this = Self::new(
+            identity,
+            options,
+            Role::Responder,
+            addresses,
+            slots,
+            Some(end),
+        )?;
         this.addresses.populate(addresses);
-        let id = request.take(this.clone()).ok_or(EINVAL)?;
-        this.slots.lock().request = Some((id, room));
+        let link = match request {
+            Request::New(request) => FirstLink::Requested(Incoming::new(
+                request,
+                this.clone(),
+                Mailbox::request(hello),
+            )?),
+            Request::Warm(link) => FirstLink::Warm(link.take().ok_or(EINVAL)?),
+        };
+        this.slots.lock().request = Some((link, room));
         this.run_housekeeping();
         Ok(())
     }
@@ -288,8 +340,42 @@ impl Stream {
         Ok(())
     }
 
-    fn cm_state(&self) -> CmState {
-        self.slots.lock().cm_state
+    fn role(&self) -> Role {
+        self.role
+    }
+
+    fn set_device(&self, label: ([u8; 64], u32)) {
+        self.slots.lock().device = Some(label);
+    }
+
+    fn set_dialling_iwarp(&self, dialling: bool) {
+        self.dialling_iwarp.store(dialling, Relaxed);
+    }
+
+    fn has_call(&self) -> bool {
+        self.slots.lock().call.is_some()
+    }
+
+    fn take_call(&self) -> Option<(Incoming, Call)> {
+        self.slots.lock().call.take()
+    }
+
+    fn connector(&self) -> Option<Arc<dyn Connector>> {
+        self.slots.lock().connector.clone()
+    }
+
+    fn fallback_deadline(&self) -> Option<Duration> {
+        self.connector()?.fallback_deadline()
+    }
+
+    fn restart_fallback_clock(&self) {
+        self.connector().inspect(|connector| connector.restarted());
+    }
+
+    /// The peer has accepted, so nothing else may be tried too.
+    fn dismiss_connector(&self) {
+        let connector = self.slots.lock().connector.take();
+        connector.inspect(|connector| connector.answered());
     }
 
     /// Makes sure that nothing takes the place of a handshake that fails from now on.
@@ -329,19 +415,6 @@ impl Stream {
         self.with(|engine| engine.offer_first_ring());
     }
 
-    /// Starts an initiator on the responder's reply, and returns whether it is on iWARP.
-    fn start(self: &Arc<Self>, reply: &[u8]) -> bool {
-        self.dialling_iwarp.store(false, Relaxed);
-        self.with(|engine| {
-            // Our RING makes the peer offer the stream, so nothing else may be tried too.
-            if engine.answered(&self.notifier, reply) {
-                let connector = self.slots.lock().connector.take();
-                connector.inspect(|connector| connector.answered());
-            }
-            engine.context().queue_pair().is_ok_and(QueuePair::is_iwarp)
-        })
-    }
-
     /// Reports a handshake that failed, or lets its connector put something else in its place.
     fn conclude_handshake(self: &Arc<Self>) {
         let State::Aborted(failure) = self.engine.lock().context().state() else {
@@ -359,7 +432,8 @@ impl Stream {
             (status.local, status.peer) =
                 (self.identity.present(local), self.identity.present(peer));
         }
-        if let Some(device) = self.device.copy() {
+        let device = self.slots.lock().device;
+        if let Some(device) = device {
             (status.device, status.port) = device;
         }
         status.counters.interrupts = self.interrupts.load(Relaxed);
@@ -386,6 +460,9 @@ impl Runtime for Arc<Stream> {
     }
 
     fn perform(&self, actions: Actions) {
+        if actions.connected {
+            self.dismiss_connector();
+        }
         if actions.wake_callers || actions.wake_all {
             self.callers.wake_all();
         }
@@ -444,8 +521,9 @@ impl Runtime for Arc<Stream> {
     }
 }
 
-impl verbs::Handler for Stream {
-    fn interrupt(this: ArcBorrow<'_, Self>) {
+impl Handler for Stream {
+    fn interrupt(self: ArcBorrow<'_, Self>) {
+        let this = self;
         this.interrupts.add(1, Relaxed);
         match this
             .notifier
@@ -461,24 +539,41 @@ impl verbs::Handler for Stream {
             Reaper::Worker => queues::completions().run_now::<_, COMPLETIONS>(Arc::from(this)),
         }
     }
+
+    /// A responder starts when it accepts, and learns nothing from this. An initiator on iWARP has
+    /// a step left.
+    fn established(self: Arc<Self>, reply: &[u8]) -> bool {
+        self.set_dialling_iwarp(false);
+        self.role == Role::Initiator
+            && self.with(|engine| {
+                // Our RING makes the peer offer the stream.
+                if relink::answered(engine, &self.notifier, reply) {
+                    self.dismiss_connector();
+                }
+                engine.context().queue_pair().is_ok_and(QueuePair::is_iwarp)
+            })
+    }
+
+    fn wake(self: Arc<Self>) {
+        self.run_housekeeping();
+    }
 }
 
-impl cm::Handler for Stream {
-    fn event(this: ArcBorrow<'_, Self>, event: cm::Event, data: &[u8]) {
-        let this = Arc::from(this);
-        {
-            let state = &mut this.slots.lock().cm_state;
-            *state = state.after(event.kind);
-        }
-        // A responder starts when it accepts, and learns nothing from being established.
-        if event.kind == EventKind::Established
-            && !(this.role == Role::Initiator && this.start(data))
-        {
-            return;
-        }
-        if this.slots.lock().mailbox.post(event, data) {
-            this.run_housekeeping();
-        }
+impl Callee for Stream {
+    fn called(
+        self: Arc<Self>,
+        call: Unverified,
+        from: IpAddr,
+        request: &mut cm::Request<'_>,
+    ) -> Result<(), Refusal> {
+        // The engine's lock keeps a second request from taking the slot meanwhile.
+        self.with(|engine| {
+            let call = relink::called(engine, call, from, !self.has_call())?;
+            let incoming = Incoming::new(request, self.clone(), Mailbox::default());
+            self.slots.lock().call = Some((incoming.map_err(|_| Refusal::Resources)?, call));
+            engine.context_mut().actions().housekeeping = true;
+            Ok(())
+        })
     }
 }
 
@@ -495,29 +590,21 @@ impl WorkItem<HOUSEKEEPING> for Stream {
 
     fn run(this: Arc<Self>) {
         let mut lifecycle = this.lifecycle.lock();
-        let (mail, request, connector) = {
-            let mut slots = this.slots.lock();
-            (
-                take(&mut slots.mailbox),
-                slots.request.take(),
-                slots.connector.clone(),
-            )
-        };
-        let fallback = connector.and_then(|connector| connector.fallback_deadline());
+        let request = this.slots.lock().request.take();
         let next = this.identity.owner().cgroup().charge(|| {
-            if let Some(label) = request.and_then(|(id, room)| lifecycle.adopt(&this, id, room)) {
-                this.device.populate(label);
+            if let Some((link, room)) = request {
+                lifecycle.start(&this, link, room);
             }
-            lifecycle.housekeep(&this, mail, fallback)
+            lifecycle.housekeep(&this)
         });
-        if !this.engine.lock().context().state().has_stopped() {
-            if let Some(wait) = next {
-                queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), wait);
-            }
+        if let Some(wait) = next {
+            queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), wait);
+        }
+        if this.engine.lock().context().may_use_link() {
             return;
         }
         // A fallback need not wait for the teardown. An error does, so that a retry finds its port free.
-        if fallback.is_some() {
+        if this.fallback_deadline().is_some() {
             this.conclude_handshake();
         }
         drop(lifecycle);
@@ -525,7 +612,7 @@ impl WorkItem<HOUSEKEEPING> for Stream {
     }
 }
 
-/// Takes a stream that has stopped apart. So neither `close` nor the removal of a device waits for
+/// Destroys a link that is lost, or takes a stream that has stopped apart. So neither `close` nor the removal of a device waits for
 /// an application.
 impl WorkItem<TEARDOWN> for Stream {
     type Pointer = Arc<Self>;
@@ -536,13 +623,28 @@ impl WorkItem<TEARDOWN> for Stream {
         let Some(mut lifecycle) = this.lifecycle.try_lock() else {
             return this.run_housekeeping();
         };
+        let (state, lost) = {
+            let engine = this.engine.lock();
+            (engine.context().state(), engine.context().lost_link())
+        };
+        // The charge would hold up the removal of its device.
+        if state != State::Connecting && (lost.is_some() || state.has_stopped()) {
+            let charge = this.slots.lock().cgroup_charge.take();
+            drop(charge);
+        }
+        if !state.has_stopped() {
+            if lost.is_some() {
+                lifecycle.discard_link(&this);
+                this.set_dialling_iwarp(false);
+            }
+            drop(lifecycle);
+            return this.run_housekeeping();
+        }
         work::cancel::<_, HOUSEKEEPING>(&this);
-        if let Some(wait) = lifecycle.destroy_link(&this) {
+        drop(this.take_call());
+        if let Some(wait) = lifecycle.end_link(&this) {
             queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), wait);
         }
-        let charge = this.slots.lock().cgroup_charge.take();
-        drop(charge);
-
         // It may have earned its place in the backlog just before it stopped.
         if this.engine.lock().context().held_by() == HeldBy::Backlog {
             this.admit();

@@ -4,7 +4,7 @@
 
 use super::holder::Holder;
 use crate::{
-    abstractions::os::task,
+    abstractions::os::{secret, task},
     common::{
         events::Reporter,
         identity::{Identity, Owner},
@@ -20,6 +20,7 @@ use crate::{
             platform::{Expense, Platform},
             sizing,
         },
+        wire::Secret,
     },
 };
 use core::{cell::Cell, net::SocketAddr, time::Duration};
@@ -103,6 +104,10 @@ impl Platform for Kernel {
 
     fn allocate(&self, size: usize, charge: Charge) -> Result<Arc<Pages>> {
         self.owner.allocate(size, charge)
+    }
+
+    fn sign(secret: &Secret, message: &[u8]) -> u64 {
+        secret::siphash(secret, message)
     }
 
     fn report(&self, change: Change, session: &Session) {

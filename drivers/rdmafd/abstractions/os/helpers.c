@@ -15,6 +15,7 @@
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/stat.h>
+#include <linux/siphash.h>
 #include <linux/splice.h>
 #include <net/inet6_hashtables.h>
 #include <net/inet_common.h>
@@ -60,12 +61,39 @@ PARAMETER(user_memory_mb, uint, unsigned int, 0,
 	  "MiB of rings and queues for each user (default 0: a quarter of memory)");
 PARAMETER(max_closing, uint, unsigned int, 0,
 	  "Closed connections with unsent data at which a user's new ones are refused (default 0: no limit)");
+PARAMETER(warm_links, uint, unsigned int, 256,
+	  "Links that each user may keep for a few seconds, to connect again sooner (default 256)");
 PARAMETER(tcp_fallback, bool, bool, true,
 	  "Let endpoints adopt TCP sockets, which then skip some LSM hooks (default on)");
 PARAMETER(drain, bool, bool, false,
 	  "Make no new RDMA connections and adopt no sockets, as before an upgrade (default off)");
 PARAMETER(socket_group, int, int, -1,
 	  "The group that may upgrade TCP sockets, as CAP_NET_ADMIN may (default -1: everyone)");
+
+/* Locks and hashes */
+
+unsigned long rdmafd_spin_lock_irqsave(spinlock_t *lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+bool rdmafd_spin_trylock_irqsave(spinlock_t *lock, unsigned long *flags)
+{
+	return spin_trylock_irqsave(lock, *flags);
+}
+
+void rdmafd_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+{
+	spin_unlock_irqrestore(lock, flags);
+}
+
+u64 rdmafd_siphash(const void *data, size_t length, u64 low, u64 high)
+{
+	return siphash(data, length, &(siphash_key_t){ { low, high } });
+}
 
 /* Tasks, time and accounting */
 

@@ -17,6 +17,12 @@ pub(crate) fn max_closing() -> u32 {
     unsafe { c::rdmafd_parameter_max_closing() }
 }
 
+/// How many links each user may keep for later streams.
+pub(crate) fn warm_links() -> u32 {
+    // SAFETY: It only reads a variable.
+    unsafe { c::rdmafd_parameter_warm_links() }
+}
+
 /// Whether endpoints may adopt TCP sockets.
 pub(crate) fn tcp_fallback() -> bool {
     // SAFETY: It only reads a variable.

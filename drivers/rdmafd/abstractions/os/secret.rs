@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Makes and compares secrets.
+//! Makes and compares secrets, and signs with them.
 
 use super::c;
 use kernel::prelude::*;
@@ -12,6 +12,20 @@ pub(crate) fn random_bytes(bytes: &mut [u8]) -> Result {
     // SAFETY: The slice is writable for its length.
     unsafe { c::get_random_bytes(bytes.as_mut_ptr().cast(), bytes.len()) };
     Ok(())
+}
+
+/// SipHash-2-4 of `message`.
+pub(crate) fn siphash(key: &[u8; 16], message: &[u8]) -> u64 {
+    let key = u128::from_le_bytes(*key);
+    // SAFETY: The message is readable for its length.
+    unsafe {
+        c::rdmafd_siphash(
+            message.as_ptr().cast(),
+            message.len(),
+            key as u64,
+            (key >> 64) as u64,
+        )
+    }
 }
 
 /// Compares two secrets, in a time that does not depend on where they differ.

@@ -61,7 +61,16 @@ impl Attachment {
     }
 }
 
-/// An rdma_cm id in the TCP port space.
+/// The set of ports that an id's port is one of.
+#[derive(Clone, Copy)]
+pub(crate) enum PortSpace {
+    /// The one that mirrors TCP's, and that is TCP's on iWARP.
+    Tcp,
+    /// InfiniBand's own, which RoCE has too. It takes no port from applications.
+    InfiniBand,
+}
+
+/// An rdma_cm id for reliable connections.
 ///
 /// # Invariants
 ///
@@ -134,7 +143,11 @@ unsafe extern "C" fn handle<H: Handler>(
 }
 
 impl Id {
-    pub(crate) fn new<H: Handler>(net: &Net, handler: Arc<H>) -> Result<Self> {
+    pub(crate) fn new<H: Handler>(net: &Net, space: PortSpace, handler: Arc<H>) -> Result<Self> {
+        let space = match space {
+            PortSpace::Tcp => c::RDMA_PS_TCP,
+            PortSpace::InfiniBand => c::RDMA_PS_IB,
+        };
         // SAFETY: The namespace is alive, and the id takes its own reference. The context stays
         // alive until the id has been destroyed, after which no handler runs.
         let raw = from_err_ptr(unsafe {
@@ -142,7 +155,7 @@ impl Id {
                 net.as_raw(),
                 Some(handle::<H>),
                 Arc::as_ptr(&handler).cast_mut().cast(),
-                c::RDMA_PS_TCP,
+                space,
                 c::IB_QPT_RC,
                 c"rdmafd".as_char_ptr(),
             )

@@ -4,11 +4,12 @@
 
 use super::c;
 use core::{
+    mem::zeroed,
     num::NonZeroUsize,
     ptr::{self, NonNull},
 };
 use kernel::{
-    error::to_result,
+    error::{from_err_ptr, to_result},
     page::PAGE_SIZE,
     prelude::*,
     sync::{
@@ -77,6 +78,46 @@ impl Device {
     pub(super) fn is_rxe(&self) -> bool {
         // SAFETY: The device is alive, and its operations are fixed.
         unsafe { (*self.as_raw()).ops.driver_id == c::RDMA_DRIVER_RXE }
+    }
+
+    /// Whether the queue pair that carries this port's handshakes is in error.
+    ///
+    /// rxe puts it there when the interface refuses a packet, and nothing takes it out again.
+    pub(crate) fn has_lost_management_queue(&self) -> bool {
+        extern "C" fn sent(_: *mut c::ib_mad_agent, _: *mut c::ib_mad_send_wc) {}
+
+        if !self.is_rxe() {
+            return false;
+        }
+        // SAFETY: The device is registered, and has this port. An agent that registers for no class
+        // and sends nothing is never called, and keeps the port's queue pair alive. Zero is valid
+        // for every field of the attributes.
+        unsafe {
+            let (device, none) = (self.as_raw(), ptr::null_mut());
+            let agent = c::ib_register_mad_agent(
+                device,
+                self.port,
+                c::IB_QPT_GSI,
+                none,
+                0,
+                Some(sent),
+                None,
+                none.cast(),
+                0,
+            );
+            let Ok(agent) = from_err_ptr(agent) else {
+                return false;
+            };
+            let (mut attributes, mut initial): (c::ib_qp_attr, c::ib_qp_init_attr) = zeroed();
+            let status = c::ib_query_qp(
+                (*agent).qp,
+                &mut attributes,
+                c::IB_QP_STATE as c_int,
+                &mut initial,
+            );
+            c::ib_unregister_mad_agent(agent);
+            status == 0 && attributes.qp_state == c::IB_QPS_ERR
+        }
     }
 
     /// The page size to register with: the largest that the device takes and that divides ours.

@@ -174,60 +174,68 @@ impl<T> Drop for DmaPages<T> {
     }
 }
 
-/// Bytes taken from a pipe without a copy, mapped for the device to read.
+/// Bytes taken from a pipe without a copy, which can be mapped for one device after another to read.
 ///
 /// # Invariants
 ///
-/// It owns a reference to `page`, of which `segment` is a mapping for `device`.
+/// It owns a reference to `page`, whose folio has `length` bytes at `offset`. `mapping` is of those.
 pub(crate) struct DmaBytes {
     page: *mut c::page,
-    segment: Segment,
-    device: Arc<Device>,
+    offset: usize,
+    length: u32,
+    mapping: Option<(Arc<Device>, u64)>,
 }
 
 // SAFETY: A page may be unmapped and released from any thread.
 unsafe impl Send for DmaBytes {}
 
 impl DmaBytes {
-    /// Takes at most the first `length` bytes.
-    pub(crate) fn new(device: &Arc<Device>, bytes: PipeBytes<'_>, length: usize) -> Result<Self> {
+    /// Takes at most the first `length` bytes, and does not map them yet.
+    pub(crate) fn new(bytes: PipeBytes<'_>, length: usize) -> Result<Self> {
         let length = u32::try_from(length.min(bytes.length))?;
-        let direction = Direction::ToDevice;
-        // SAFETY: The range is inside a live folio by `PipeBytes`'s invariant, and the reference
-        // taken here keeps it alive.
-        let address = unsafe {
-            let address = map(device, bytes.page, bytes.offset, length as usize, direction)?;
-            c::rdmafd_get_page(bytes.page);
-            address
-        };
+        // SAFETY: The page is alive by `PipeBytes`'s invariant.
+        unsafe { c::rdmafd_get_page(bytes.page) };
         Ok(Self {
             page: bytes.page,
-            segment: Segment { address, length },
-            device: device.clone(),
+            offset: bytes.offset,
+            length,
+            mapping: None,
         })
     }
 
-    pub(super) fn device(&self) -> &Device {
-        &self.device
+    /// Maps them for `device`, in place of any other.
+    pub(crate) fn map(&mut self, device: &Arc<Device>) -> Result {
+        self.unmap();
+        let length = self.length as usize;
+        // SAFETY: By the invariant the range is inside a folio, which `self` keeps until it has unmapped it.
+        let address = unsafe { map(device, self.page, self.offset, length, Direction::ToDevice) }?;
+        self.mapping = Some((device.clone(), address));
+        Ok(())
     }
 
-    /// At most `length` of the bytes from `position`.
-    pub(super) fn lend(&self, position: usize, length: usize) -> Segment {
-        let position = position.min(self.segment.length as usize);
-        Segment {
-            address: self.segment.address + position as u64,
-            length: length.min(self.segment.length as usize - position) as u32,
+    pub(crate) fn unmap(&mut self) {
+        if let Some((device, address)) = self.mapping.take() {
+            // SAFETY: By the invariant, this is how they were mapped.
+            unsafe { unmap(&device, address, self.length as usize, Direction::ToDevice) };
         }
+    }
+
+    /// Their device, and at most `length` of the bytes from `position`, if they are mapped.
+    pub(super) fn lend(&self, position: usize, length: usize) -> Option<(&Device, Segment)> {
+        let (device, address) = self.mapping.as_ref()?;
+        let position = position.min(self.length as usize);
+        let segment = Segment {
+            address: address + position as u64,
+            length: length.min(self.length as usize - position) as u32,
+        };
+        Some((device, segment))
     }
 }
 
 impl Drop for DmaBytes {
     fn drop(&mut self) {
-        let Segment { address, length } = self.segment;
-        // SAFETY: By the invariant, this is how the page was mapped, and the reference is ours.
-        unsafe {
-            unmap(&self.device, address, length as usize, Direction::ToDevice);
-            c::rdmafd_put_page(self.page);
-        }
+        self.unmap();
+        // SAFETY: By the invariant, the reference is ours.
+        unsafe { c::rdmafd_put_page(self.page) };
     }
 }

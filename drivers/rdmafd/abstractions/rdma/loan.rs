@@ -78,6 +78,20 @@ impl<T> Loan<T> {
             finished: None,
         }
     }
+
+    fn is_in_use(&self) -> bool {
+        let finished = self.finished.as_ref();
+        finished.is_some_and(|finished| finished.load(Acquire) < self.until)
+    }
+
+    /// The value, to change or to lend to another queue, unless a request may still name it.
+    pub(crate) fn reclaim(&mut self) -> Option<&mut T> {
+        if self.is_in_use() {
+            return None;
+        }
+        self.finished = None;
+        Some(&mut self.value)
+    }
 }
 
 /// A clone is a loan of its own, which no request names yet.
@@ -97,8 +111,7 @@ impl<T> Deref for Loan<T> {
 
 impl<T> Drop for Loan<T> {
     fn drop(&mut self) {
-        let finished = self.finished.as_ref();
-        if !warn_on!(finished.is_some_and(|finished| finished.load(Acquire) < self.until)) {
+        if !warn_on!(self.is_in_use()) {
             // SAFETY: The value is not used again.
             unsafe { ManuallyDrop::drop(&mut self.value) };
         }

@@ -334,7 +334,8 @@ impl QueuePair {
         length: usize,
     ) -> Result<usize> {
         let bytes = self.ledger.borrow(bytes)?;
-        self.gather(bytes.device(), once(bytes.lend(position, length)))
+        let (device, segment) = bytes.lend(position, length).ok_or(EINVAL)?;
+        self.gather(device, once(segment))
     }
 
     fn gather(&mut self, device: &Device, pieces: impl Iterator<Item = Segment>) -> Result<usize> {

@@ -36,7 +36,7 @@
 	EM(FAILURE_DISABLED, "disabled") EM(FAILURE_CONTROL_PAGE, "control-page") \
 	EM(FAILURE_GUARDED, "guarded") EM(FAILURE_KILLED, "killed")		\
 	EM(FAILURE_TCP_CLIENT, "tcp-client") EM(FAILURE_DRAINING, "draining")	\
-	EMe(FAILURE_UNFIT_DEVICE, "unfit-device")
+	EM(FAILURE_UNFIT_DEVICE, "unfit-device") EMe(FAILURE_BROKEN_DEVICE, "broken-device")
 
 /* perf reads the format as text, so it must be told the enums' values. */
 #undef EM
@@ -161,6 +161,26 @@ DEFINE_EVENT(rdmafd_reason_class, rdmafd_error,
 DEFINE_EVENT(rdmafd_reason_class, rdmafd_reject,
 	TP_PROTO(u64 id, const void *local, const void *peer, u32 reason, u32 code, s32 detail),
 	TP_ARGS(id, local, peer, reason, code, detail)
+);
+
+DEFINE_EVENT(rdmafd_reason_class, rdmafd_suspend,
+	TP_PROTO(u64 id, const void *local, const void *peer, u32 reason, u32 code, s32 detail),
+	TP_ARGS(id, local, peer, reason, code, detail)
+);
+
+TRACE_EVENT(rdmafd_resume,
+	TP_PROTO(u64 id, const void *local, const void *peer, u64 received),
+	TP_ARGS(id, local, peer, received),
+	TP_STRUCT__entry(
+		RDMAFD_FIELDS
+		__field(u64, received)
+	),
+	TP_fast_assign(
+		RDMAFD_ASSIGN();
+		__entry->received = received;
+	),
+	TP_printk("id=%llu local=%pISpc peer=%pISpc received=%llu",
+		  __entry->id, __entry->local, __entry->peer, __entry->received)
 );
 
 #endif /* _RDMAFD_TRACE_EVENTS_H */

@@ -23,4 +23,6 @@ WRAP(migrate, (CONNECTION, u32 direction, u32 cause), (id, local, peer, directio
 WRAP(resize, (CONNECTION, u32 direction, u32 from, u32 to), (id, local, peer, direction, from, to))
 WRAP(fallback, (CONNECTION, u32 why, u32 code, s32 detail), (id, local, peer, why, code, detail))
 WRAP(error, (CONNECTION, u32 why, u32 code, s32 detail), (id, local, peer, why, code, detail))
+WRAP(suspend, (CONNECTION, u32 why, u32 code, s32 detail), (id, local, peer, why, code, detail))
+WRAP(resume, (CONNECTION, u64 received), (id, local, peer, received))
 WRAP(reject, (CONNECTION, u32 why, u32 code, s32 detail), (id, local, peer, why, code, detail))

@@ -41,6 +41,10 @@ impl Tracer {
         fallback = rdmafd_trace_fallback(reason: u32, code: u32, detail: i32);
         /// The connection has failed.
         error = rdmafd_trace_error(reason: u32, code: u32, detail: i32);
+        /// The stream has lost its link.
+        suspend = rdmafd_trace_suspend(reason: u32, code: u32, detail: i32);
+        /// It goes on over a new one.
+        resume = rdmafd_trace_resume(received: u64);
         /// A listener has refused a request.
         reject = rdmafd_trace_reject(reason: u32, code: u32, detail: i32);
     }

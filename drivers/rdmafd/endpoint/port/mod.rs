@@ -22,6 +22,7 @@ use crate::{
     },
     common::{events::EVENTS, failure::Failure, identity::Owner, options::Options, queues, uapi},
     link::id,
+    peer::warm::{Acceptor, WarmLink, WARM_LINKS},
     protocol::{
         endpoint::{
             backlog::MAX_BACKLOG,
@@ -30,6 +31,7 @@ use crate::{
         events::Kind,
         wire::Refusal,
     },
+    stream::Request,
 };
 use core::{net::SocketAddr, time::Duration};
 use kernel::{
@@ -122,7 +124,7 @@ impl Port {
         Arc::pin_init(port, GFP_KERNEL_ACCOUNT)
     }
 
-    fn dispatch(&self, request: &mut cm::Request<'_>) -> Result<(), Refusal> {
+    fn dispatch(self: &Arc<Self>, request: &mut cm::Request<'_>) -> Result<(), Refusal> {
         let chosen = request
             .arrival()
             .and_then(|arrival| Some((arrival, self.choose(&arrival)?)));
@@ -132,7 +134,7 @@ impl Port {
         };
         let allowed = may_take.then_some(()).ok_or(Refusal::Forbidden);
         allowed
-            .and_then(|()| listener.start_handshake(request, &arrival))
+            .and_then(|()| listener.start_handshake(Request::New(request), &arrival, self.clone()))
             .inspect_err(|refusal| listener.report_rejection(&arrival, *refusal))
     }
 
@@ -163,7 +165,7 @@ impl Port {
         }
         let covering = ids.iter_mut().find(|bound| bound.scope.contains(scope));
         if let Some(bound) = covering.filter(|id| !id.listening && member.listener().is_some()) {
-            id::tune(options, &bound.id)?;
+            id::tune(options, &bound.id);
             bound.id.listen(MAX_BACKLOG)?;
             bound.listening = true;
         }
@@ -237,6 +239,19 @@ impl Port {
         }
         self.update(&mut ids);
         true
+    }
+}
+
+impl Acceptor for Port {
+    fn is_bound(&self) -> bool {
+        !self.members.lock().is_empty()
+    }
+
+    fn reopen(self: Arc<Self>, arrival: &Arrival, link: &mut Option<WarmLink>) {
+        // A refusal is reported when the peer has asked again, on a new link.
+        if let Some((listener, true)) = self.choose(arrival) {
+            let _ = listener.start_handshake(Request::Warm(link), arrival, self.clone());
+        }
     }
 }
 
@@ -354,7 +369,9 @@ impl Drop for Binding {
     fn drop(&mut self) {
         let mut table = PORTS.get().table.lock();
         if !self.port.leave(&self.member) {
-            table.remove(&Self::key(&self.member));
+            let (net, port) = Self::key(&self.member);
+            table.remove(&(net, port));
+            WARM_LINKS.get().leave_port(net, port);
         }
     }
 }

@@ -21,6 +21,10 @@ pub enum Kind {
     Rejection(Refusal),
     /// Its last descriptor was closed.
     Close,
+    /// It has lost its link, for this reason, and waits for another.
+    Suspend(Failure),
+    /// It goes on over a new link.
+    Resume,
 }
 
 impl Kind {
@@ -32,9 +36,9 @@ impl Kind {
     /// Why RDMA ended, or was not used.
     pub fn failure(self) -> Option<Failure> {
         match self {
-            Self::Fallback(why) | Self::Failure(why) => Some(why),
+            Self::Fallback(why) | Self::Failure(why) | Self::Suspend(why) => Some(why),
             Self::Rejection(refusal) => Some(Failure::Rejected(refusal as u8)),
-            Self::Connect | Self::Accept | Self::Close => None,
+            Self::Connect | Self::Accept | Self::Close | Self::Resume => None,
         }
     }
 
@@ -56,7 +60,7 @@ impl Kind {
             Self::Fallback(why) => totals.fallbacks.get_mut(why.to_abi().0 as usize),
             Self::Failure(why) => totals.failures.get_mut(why.to_abi().0 as usize),
             Self::Rejection(refusal) => totals.rejections.get_mut(refusal as usize),
-            Self::Connect | Self::Accept | Self::Close => None,
+            _ => None,
         };
         if let Some(counter) = counter {
             *counter += 1;
@@ -72,6 +76,8 @@ impl Kind {
             Self::Failure(_) => uapi::RDMAFD_EVENT_FAILURE,
             Self::Rejection(_) => uapi::RDMAFD_EVENT_REJECTION,
             Self::Close => uapi::RDMAFD_EVENT_CLOSE,
+            Self::Suspend(_) => uapi::RDMAFD_EVENT_SUSPEND,
+            Self::Resume => uapi::RDMAFD_EVENT_RESUME,
         };
         if let Some(why) = self.failure() {
             (event.failure, event.failure_code, event.failure_detail) = why.to_abi();

@@ -43,6 +43,21 @@ impl Permits {
         self.peer_depth - self.held >= self.peer_depth / 2
     }
 
+    /// How many messages the peer has not acknowledged.
+    pub fn unreturned(&self) -> u16 {
+        self.peer_depth - self.held
+    }
+
+    /// Whether any message from the peer has not been acknowledged.
+    pub fn owes(&self) -> bool {
+        self.owed > 0
+    }
+
+    /// Whether the peer is sure to have a receive posted.
+    pub fn has_any(&self) -> bool {
+        self.held > 0
+    }
+
     /// Whether the peer has acknowledged every message.
     pub fn all_returned(&self) -> bool {
         self.held == self.peer_depth

@@ -5,13 +5,17 @@
 //! The connection manager's handler may not take those steps itself. It leaves its events in a
 //! [`Mailbox`], and a worker gives them to the [`Handshake`].
 
-use super::event::{Event, EventKind};
+use super::{
+    event::{Event, EventKind},
+    warm::Terms,
+};
 use crate::protocol::{
     errno::{Error, ECONNREFUSED},
     failure::Failure,
+    options::{micros, Options},
     wire::{Hello, Refusal},
 };
-use core::time::Duration;
+use core::{mem::replace, time::Duration};
 
 /// How long a responder gives the initiator to finish.
 const RESPONDER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,10 +37,26 @@ const MAX_RESTARTS: u8 = 3;
 
 /// The hello of a side with `depth` receives. iWARP has no RDMA WRITE WITH IMMEDIATE.
 pub fn own_hello(depth: u16, iwarp: bool) -> Hello {
-    Hello {
-        receives: depth,
-        immediate: !iwarp,
-    }
+    Hello::new(depth, !iwarp)
+}
+
+/// A device sends a packet seven times, and waits about 4 µs times two to this power each time.
+const QUICK_RETRIES: u8 = 17;
+
+/// The exponent of the acknowledgement timeout for a link whose stream is `resumable`, or not.
+///
+/// Long waits make every lost packet costly, so a stream that can resume keeps them short. Any other
+/// has only its link's patience. The least exponent suits any shorter timeout, which our own timer
+/// then enforces.
+pub fn ack_timeout(options: &Options, resumable: bool) -> u8 {
+    let timeout = options.peer_timeout.filter(|_| !resumable);
+    let per_try = timeout.map_or(0, micros) / 7 / 4;
+    (per_try.next_power_of_two().trailing_zeros() as u8).clamp(QUICK_RETRIES, 31)
+}
+
+/// Whether a stream that cannot resume needs a link with longer waits than one that can.
+pub fn needs_patient_link(options: &Options) -> bool {
+    ack_timeout(options, false) > QUICK_RETRIES
 }
 
 /// What has moved a handshake on. There is one at a time, since each follows from the last step.
@@ -48,6 +68,7 @@ enum Progress {
     Stale(Event),
     /// The responder has replied over iWARP.
     Replied,
+    Reused(Terms, u16),
 }
 
 /// The events that the worker has yet to see.
@@ -66,6 +87,23 @@ impl Mailbox {
             progress: Some(Progress::Requested(peer)),
             ..Self::default()
         }
+    }
+
+    /// The link is a warm one, on these terms, for a stream whose initiator has `port`.
+    pub fn reuse(&mut self, terms: Terms, port: u16) {
+        self.progress = Some(Progress::Reused(terms, port));
+    }
+
+    /// Takes the mail out. The end of the link stays, for whoever has the link next.
+    pub fn take(&mut self) -> Self {
+        let end = self.end;
+        replace(
+            self,
+            Self {
+                end,
+                ..Self::default()
+            },
+        )
     }
 
     /// Notes an event and the peer's private `data`. Returns whether the worker must run.
@@ -107,6 +145,8 @@ pub enum Command {
     Accept(Hello),
     /// Destroy the link, and start again with a new one on the same address.
     Restart,
+    /// Give the engine the warm link's queue pair. The initiator has this port.
+    Reuse(Terms, u16),
 }
 
 /// The progress of one stream's handshake.
@@ -166,14 +206,28 @@ impl Handshake {
             }
             Some(Progress::Stale(_)) => {
                 self.restarts += 1;
-                self.resolving_since = now;
-                Some(Command::Restart)
+                Some(self.restart(now))
+            }
+            Some(Progress::Reused(terms, port)) => {
+                self.responder = terms.open.is_some();
+                Some(Command::Reuse(terms, port))
             }
             Some(Progress::Replied) => {
                 self.ping = Some((now + FIRST_PING, FIRST_PING));
                 None
             }
         })
+    }
+
+    /// Starts again on a new link, with the time that is left.
+    pub fn restart(&mut self, now: Duration) -> Command {
+        (self.resolving_since, self.ping) = (now, None);
+        Command::Restart
+    }
+
+    /// How long it has taken so far.
+    pub fn age(&self, now: Duration) -> Duration {
+        now.saturating_sub(self.started)
     }
 
     /// Returns true if a stream that is not open yet should ping its responder now.
@@ -206,6 +260,11 @@ impl Handshake {
         if now >= deadline {
             return Err(Failure::Timeout);
         }
-        Ok(self.ping.map_or(deadline, |(time, _)| time.min(deadline)))
+        Ok(self.look_by(deadline))
+    }
+
+    /// The time of the next ping, or the `deadline` if that is sooner.
+    pub fn look_by(&self, deadline: Duration) -> Duration {
+        self.ping.map_or(deadline, |(time, _)| time.min(deadline))
     }
 }

@@ -21,11 +21,20 @@ pub trait Pages: Clone {
 
 /// Pages that a device can send from. Keep the value that was gathered until its request is complete.
 pub trait Mapped<P>: Clone {
+    /// Pages that are mapped for no device, while their stream has none.
+    fn unmapped(pages: P) -> Self;
+
     /// The pages.
     fn pages(&self) -> &P;
 
-    /// Whether `other` is a clone of this.
+    /// Whether `other` has the same pages.
     fn is_same(&self, other: &Self) -> bool;
+}
+
+/// Bytes to send that were taken from a pipe. They start mapped for no device.
+pub trait PipeBytes {
+    /// Takes them from their device, whose queue pair is gone.
+    fn unmap(&mut self);
 }
 
 /// Pages that the peer may write, once their registration has been posted.
@@ -50,7 +59,7 @@ pub trait QueuePair {
     /// Memory to send from.
     type Mapped: Mapped<Self::Pages>;
     /// Bytes to send that were taken from a pipe.
-    type PipeBytes;
+    type PipeBytes: PipeBytes;
     /// Memory to receive into.
     type Region: Region<Self::Pages>;
 
@@ -65,6 +74,9 @@ pub trait QueuePair {
 
     /// Makes `pages` readable by the device.
     fn map(&self, pages: Self::Pages) -> Result<Self::Mapped>;
+
+    /// Makes a pipe's bytes readable by the device.
+    fn map_pipe(&self, bytes: &mut Self::PipeBytes) -> Result;
 
     /// Adds as much of a range as fits to the next [`Self::write`], and returns how many bytes.
     fn gather(&mut self, from: &mut Self::Mapped, position: usize, length: usize) -> Result<usize>;

@@ -27,6 +27,8 @@ pub struct Inbound {
     reported: u64,
     /// Zero until the first RING has been sent.
     ring_size: u32,
+    /// The present link has carried a RING.
+    has_ring: bool,
     /// `consumed`, as it was when the ring took over.
     ring_start: u64,
     offer: Option<Offer>,
@@ -79,7 +81,7 @@ impl Inbound {
         self.consumed >= self.report_at()
     }
 
-    /// Whether the first ring has been offered.
+    /// Whether the first ring has been offered on the present link.
     pub fn has_offered(&self) -> bool {
         self.has_ring() || self.offer.is_some()
     }
@@ -100,7 +102,12 @@ impl Inbound {
     }
 
     pub(super) fn has_ring(&self) -> bool {
-        self.ring_size != 0
+        self.has_ring
+    }
+
+    /// Forgets what the peer was told of rings on a link that is gone.
+    pub(super) fn forget_offers(&mut self) {
+        (self.has_ring, self.offer) = (false, None);
     }
 
     pub(super) fn consume(&mut self, length: u64) {
@@ -122,7 +129,7 @@ impl Inbound {
         };
         self.offer = self.has_ring().then_some(Offer::Open(ring));
         if !self.has_ring() {
-            self.ring_size = ring.size();
+            (self.ring_size, self.has_ring) = (ring.size(), true);
         }
         Some(ring)
     }

@@ -4,9 +4,13 @@
 
 pub mod inbound;
 pub mod outbound;
+mod receipts;
 
 use super::{
-    link::flow::{Permits, SendQueue, Ticket},
+    link::{
+        call::Position,
+        flow::{Permits, SendQueue, Ticket},
+    },
     require,
     wire::{Control, Hello, Immediate, Kind, Ring, Target, MAX_WRITE, MIN_RING},
     Result, Violation,
@@ -14,6 +18,7 @@ use super::{
 use core::mem::take;
 use inbound::Inbound;
 use outbound::Outbound;
+use receipts::Receipts;
 
 /// Bytes that are worth sending without waiting for the completion of earlier ones.
 const BATCH: u64 = 32 << 10;
@@ -34,10 +39,15 @@ pub struct Gathered {
     pub length: u32,
     /// Whether anything waits to have the memory back.
     pub borrowed: bool,
+    /// Whether that is an application, which cannot go on until it has.
+    pub awaited: bool,
 }
 
 /// The send queue that a [`Session`] posts to. After an error the session is of no use.
 pub trait Transport {
+    /// How many bytes may be written and not yet released.
+    fn buffer_size(&self) -> u64;
+
     /// Lines up at most `length` stream bytes from `offset`, for the next [`Self::write`].
     fn gather(&mut self, offset: u64, length: u32) -> Result<Gathered>;
 
@@ -69,8 +79,10 @@ pub enum Event {
     Switched,
     /// The peer will send no more.
     Fin,
-    /// The peer will neither send nor read any more. Disconnect.
+    /// The peer will neither send nor read any more.
     Closed,
+    /// The peer has seen our CLOSE, and has said its last.
+    Done,
     /// The peer has aborted. Disconnect.
     Reset,
 }
@@ -83,7 +95,13 @@ enum Ending {
     FinSent,
     CloseDue,
     ResetDue,
-    /// CLOSE or RESET has been sent or received, and nothing follows either.
+    /// Nothing follows CLOSE on this link, but on another it would be sent again.
+    CloseSent,
+    /// The peer's CLOSE has come, and is to be answered.
+    DoneDue,
+    /// Both sides have said their last, and the link may carry another stream.
+    Done,
+    /// Nothing more is said, and the link is to be destroyed.
     Over,
 }
 
@@ -94,8 +112,14 @@ pub struct Session {
     immediate: bool,
     permits: Permits,
     queue: SendQueue,
+    /// The requests that were posted on earlier links.
+    earlier_requests: u64,
     outbound: Outbound,
     inbound: Inbound,
+    /// Only a stream that can resume keeps these.
+    receipts: Option<Receipts>,
+    /// The link has carried an earlier stream, so the initiator starts with OPEN and this port.
+    open_port: Option<u16>,
     ending: Ending,
     /// `queue.posted()` after the last write that holds back what follows it.
     cork: u64,
@@ -116,8 +140,11 @@ impl Session {
             immediate: false,
             permits: Permits::default(),
             queue: SendQueue::new(0),
+            earlier_requests: 0,
             outbound: Outbound::default(),
             inbound: Inbound::default(),
+            receipts: None,
+            open_port: None,
             ending: Ending::Open,
             cork: 0,
             signalled_to: 0,
@@ -135,6 +162,57 @@ impl Session {
         self.permits = Permits::new(own.receives, peer.receives);
     }
 
+    /// Both sides can resume the stream, so each keeps its bytes until the other has confirmed them.
+    pub fn make_resumable(&mut self) {
+        self.receipts = Some(Receipts::new(0));
+    }
+
+    /// The link has carried an earlier stream, and this one's initiator has `port`.
+    pub fn reuse_link(&mut self, port: u16) {
+        self.open_port = Some(port);
+    }
+
+    /// Whether the stream would go on over another link, if it lost this one.
+    pub fn can_resume(&self) -> bool {
+        self.receipts.is_some()
+            && (self.ending < Ending::ResetDue || self.ending == Ending::CloseSent)
+    }
+
+    /// The link is lost. Nothing is posted until [`Self::resume`].
+    pub fn suspend(&mut self) {
+        self.earlier_requests = self.work_requests();
+        (self.permits, self.queue, self.cork) = (Permits::default(), SendQueue::new(0), 0);
+        (self.ping_due, self.answer_due, self.flush_due) = (false, false, false);
+        self.open_port = None;
+        self.inbound.forget_offers();
+        self.outbound.forget_ring();
+        if self.ending == Ending::CloseSent {
+            self.ending = Ending::CloseDue;
+        }
+    }
+
+    /// How much of the peer's stream this side has.
+    pub fn position(&self) -> Position {
+        Position {
+            received: self.inbound.received(),
+            ended: self.inbound.has_ended(),
+        }
+    }
+
+    /// Goes back to where the `peer` is. [`Self::start`] must follow.
+    pub fn resume(&mut self, peer: Position) -> Result<(), Violation> {
+        let known = self.delivered().max(self.outbound.consumed());
+        require((known..=self.outbound.sent()).contains(&peer.received))?;
+        let finished = self.ending >= Ending::FinSent && peer.received == self.outbound.written();
+        require(finished || !peer.ended)?;
+        self.outbound.rewind(peer.received);
+        (self.receipts, self.signalled_to) = (Some(Receipts::new(peer.received)), peer.received);
+        if self.ending == Ending::FinSent && !peer.ended {
+            self.ending = Ending::FinDue;
+        }
+        Ok(())
+    }
+
     /// The sending direction.
     pub fn outbound(&self) -> &Outbound {
         &self.outbound
@@ -150,25 +228,69 @@ impl Session {
         &self.queue
     }
 
-    /// Whether CLOSE or RESET has been sent or received.
-    pub fn is_over(&self) -> bool {
-        self.ending == Ending::Over
+    /// Whether it has been started on the present link.
+    pub fn is_started(&self) -> bool {
+        self.queue.depth() > 1
     }
 
-    /// Whether the peer is known to have everything that was posted.
-    ///
-    /// A lone request goes unsignalled, but the answer to it gives its permit back.
-    pub fn is_delivered(&self) -> bool {
-        self.queue.outstanding() == 0 || self.permits.all_returned()
+    /// The requests that it has posted, on any link.
+    pub fn work_requests(&self) -> u64 {
+        self.earlier_requests + self.queue.posted()
+    }
+
+    /// Whether CLOSE or RESET has been sent or received.
+    pub fn is_over(&self) -> bool {
+        self.ending >= Ending::CloseSent
+    }
+
+    /// Whether the stream has ended on both sides, and its last messages have yet to complete.
+    pub fn is_draining(&self) -> bool {
+        self.ending == Ending::DoneDue
+            || (self.ending == Ending::Done && self.queue.outstanding() > 0)
+    }
+
+    /// Whether both sides have said their last, so that any further message is the next stream's.
+    pub fn is_done(&self) -> bool {
+        self.ending == Ending::Done
+    }
+
+    /// Whether the stream has left its link as a new one would be.
+    pub fn has_freed_link(&self) -> bool {
+        self.ending == Ending::Done && self.queue.outstanding() == 0 && self.permits.has_any()
+    }
+
+    /// Whether the application has something on its way that the peer may not have.
+    pub fn is_sending(&self) -> bool {
+        self.delivered() < self.outbound.written()
+            || !matches!(self.ending, Ending::Open | Ending::FinSent)
     }
 
     /// How far the peer is known to have the stream.
+    ///
+    /// A lone request goes unsignalled, but the answer to it gives its permit back.
     pub fn delivered(&self) -> u64 {
-        if self.is_delivered() {
-            self.outbound.sent()
-        } else {
-            self.outbound.completed()
+        match &self.receipts {
+            Some(receipts) => receipts.confirmed(),
+            None if self.queue.outstanding() == 0 || self.permits.all_returned() => {
+                self.outbound.sent()
+            }
+            None => self.outbound.completed(),
         }
+    }
+
+    /// How far the stream's memory is no longer needed, by the device or for another link.
+    #[inline(always)]
+    pub fn released(&self) -> u64 {
+        let confirmed = self.receipts.as_ref().map_or(u64::MAX, Receipts::confirmed);
+        self.outbound.completed().min(confirmed)
+    }
+
+    /// Whether only a receipt would release more, and none is sure to come.
+    pub fn lacks_receipt(&self) -> bool {
+        let lacks = |own: &Receipts| !own.is_awaited() && own.unasked(self.outbound.sent()) > 0;
+        self.outbound.pending() == 0
+            && !(self.queue.expects_completion() || self.ping_due)
+            && self.receipts.as_ref().is_some_and(lacks)
     }
 
     /// Whether anything is held back, or may be, until a completion or a message comes.
@@ -181,7 +303,9 @@ impl Session {
 
     /// Whether nothing that this side has done will cause a completion or a control message.
     pub fn expects_only_data(&self) -> bool {
-        let expects_update = self.outbound.expects_credit() || self.permits.peer_is_overdue();
+        let expects_update = self.outbound.expects_credit()
+            || self.permits.peer_is_overdue()
+            || self.receipts.as_ref().is_some_and(Receipts::is_awaited);
         self.inbound.can_offer() && !self.queue.expects_completion() && !expects_update
     }
 
@@ -239,8 +363,13 @@ impl Session {
         self.ping_due = true;
     }
 
-    /// Makes sure that a completion will cover everything posted.
+    /// Makes sure that everything posted will be released.
     pub fn flush(&mut self) {
+        let sent = self.outbound.sent();
+        self.ping_due |= self
+            .receipts
+            .as_ref()
+            .is_some_and(|own| own.unasked(sent) > 0);
         self.flush_due = true;
     }
 
@@ -254,24 +383,41 @@ impl Session {
     pub fn receive_data(&mut self, immediate: Immediate) -> Result<(), Violation> {
         let length = immediate.bytes_after(self.inbound.received());
         require(self.immediate && self.outbound.has_ring() && (1..=MAX_WRITE).contains(&length))?;
+        require(!self.peer_said_last())?;
+        let ask = immediate.receives() & self.ask_bit();
+        self.answer_due |= ask != 0;
         self.receive_counts(
-            immediate.receives(),
+            immediate.receives() - ask,
             self.inbound.received() + u64::from(length),
             self.outbound.consumed() + immediate.credit(),
         )
     }
 
+    fn peer_said_last(&self) -> bool {
+        matches!(self.ending, Ending::DoneDue | Ending::Done)
+    }
+
+    fn ask_bit(&self) -> u16 {
+        self.receipts.as_ref().map_or(0, |_| Immediate::ASK)
+    }
+
     /// Accounts for a SEND. Post its receive again before the next pump.
     pub fn receive_control(&mut self, bytes: &[u8]) -> Result<Option<Event>, Violation> {
-        let message = Control::parse(bytes)?;
+        self.receive(Control::parse(bytes)?)
+    }
+
+    /// As [`Self::receive_control`], for a message that has been parsed.
+    pub fn receive(&mut self, message: Control) -> Result<Option<Event>, Violation> {
         let first = !self.outbound.has_ring();
-        require(!first || matches!(message.kind, Kind::Ring(_)))?;
+        let opens = first && self.role == Role::Responder && self.open_port.is_some();
+        require(!self.peer_said_last() && opens == matches!(message.kind, Kind::Open(..)))?;
+        require(!first || opens || matches!(message.kind, Kind::Ring(_)))?;
         self.receive_counts(message.receives, message.sent, message.consumed)?;
         match message.kind {
             Kind::Update => {}
             Kind::Ping => self.answer_due = true,
             Kind::Starved => self.inbound.set_peer_starved(),
-            Kind::Ring(ring) => {
+            Kind::Ring(ring) | Kind::Open(ring, _) => {
                 self.outbound.peer_offered(ring)?;
                 return Ok(first.then_some(Event::Ready));
             }
@@ -286,8 +432,18 @@ impl Session {
             }
             Kind::Close => {
                 self.inbound.end();
-                self.ending = Ending::Over;
+                self.ending = match self.ending {
+                    Ending::CloseSent if self.receipts.is_some() => Ending::Done,
+                    // No more permits will come, so without one there can be no answer.
+                    _ if self.can_resume() && self.permits.allow() => Ending::DoneDue,
+                    _ => Ending::Over,
+                };
                 return Ok(Some(Event::Closed));
+            }
+            Kind::Done => {
+                require(self.receipts.is_some() && self.ending == Ending::CloseSent)?;
+                self.ending = Ending::Done;
+                return Ok(Some(Event::Done));
             }
             Kind::Reset => {
                 self.ending = Ending::Over;
@@ -300,6 +456,9 @@ impl Session {
     fn receive_counts(&mut self, receives: u16, sent: u64, consumed: u64) -> Result<(), Violation> {
         require(self.role == Role::Responder || self.inbound.has_ring())?;
         self.permits.receive(receives)?;
+        if let Some(receipts) = &mut self.receipts {
+            receipts.receive(self.permits.unreturned(), self.outbound.sent());
+        }
         self.outbound.peer_consumed(consumed)?;
         if sent != self.inbound.received() {
             self.lone_writes = LONE_WRITES;
@@ -317,7 +476,10 @@ impl Session {
             !self.is_corked() || self.outbound.pending() >= BATCH || self.ending != Ending::Open;
 
         while self.can_post() {
-            if self.inbound.has_unsent_offer() && self.queue.outstanding() > 0 {
+            if self.ending == Ending::DoneDue {
+                self.ending = Ending::Done;
+                self.post_control(transport, Kind::Done, true)?;
+            } else if self.inbound.has_unsent_offer() && self.queue.outstanding() > 0 {
                 // A registration waits for an empty queue. rxe fails if it has to send again what
                 // came before one, and the next SWITCH frees the region that the last one names.
                 if !self.queue.has_unsignalled() {
@@ -326,7 +488,12 @@ impl Session {
                 self.post_control(transport, Kind::Update, true)?;
             } else if let Some(ring) = self.inbound.send_offer() {
                 transport.register(self.queue.post(self.outbound.sent(), false))?;
-                self.post_control(transport, Kind::Ring(ring), false)?;
+                let port = self
+                    .open_port
+                    .take()
+                    .filter(|_| self.role == Role::Initiator);
+                let kind = port.map_or(Kind::Ring(ring), |port| Kind::Open(ring, port));
+                self.post_control(transport, kind, false)?;
             } else if !self.inbound.has_ring() {
                 break;
             } else if self.ending == Ending::ResetDue {
@@ -337,7 +504,8 @@ impl Session {
             } else if let Some((target, length)) = self.outbound.next(limit).filter(|_| uncorked) {
                 self.post_data(transport, target, length)?;
             } else if let Some(kind) = self.take_due_control() {
-                let signal = take(&mut self.flush_due);
+                let frees_link = kind == Kind::Close && self.receipts.is_some();
+                let signal = take(&mut self.flush_due) || frees_link;
                 self.post_control(transport, kind, signal)?;
             } else {
                 break;
@@ -353,7 +521,8 @@ impl Session {
 
     fn can_post(&self) -> bool {
         let may_speak = self.role == Role::Initiator || self.outbound.has_ring();
-        may_speak && self.ending != Ending::Over && self.permits.allow() && self.queue.has_room()
+        let has_more = self.ending < Ending::CloseSent || self.ending == Ending::DoneDue;
+        may_speak && has_more && self.permits.allow() && self.queue.has_room()
     }
 
     #[inline(always)]
@@ -361,7 +530,7 @@ impl Session {
         let drained = self.outbound.pending() == 0;
         self.flush_due &= self.queue.has_unsignalled();
         if drained && self.ending == Ending::CloseDue {
-            self.ending = Ending::Over;
+            self.ending = Ending::CloseSent;
             Some(Kind::Close)
         } else if drained && self.ending == Ending::FinDue {
             self.ending = Ending::FinSent;
@@ -389,6 +558,9 @@ impl Session {
             consumed: self.inbound.report(),
         };
         self.answer_due = false;
+        if let Some(receipts) = &mut self.receipts {
+            receipts.post(message.sent, kind == Kind::Ping);
+        }
         transport.send(self.queue.post(message.sent, signal), &message)
     }
 
@@ -411,15 +583,26 @@ impl Session {
         let signal =
             !lone || sent - self.signalled_to.max(self.outbound.completed()) > MAX_UNSIGNALLED;
 
+        // A reply confirms a request by itself, so only a stream asks, before its buffer is full.
+        let ask = self.receipts.as_ref().is_some_and(|receipts| {
+            (gathered.awaited && self.outbound.pending() == 0)
+                || receipts.unasked(sent) > transport.buffer_size() / 2
+        });
+
         if self.immediate {
-            let receives = self.permits.spend(Immediate::MAX_COUNT);
+            let receives = self.permits.spend(Immediate::MAX_COUNT - self.ask_bit());
+            let receives = receives | if ask { Immediate::ASK } else { 0 };
             let immediate = Immediate::new(sent, receives, self.inbound.report_units());
-            self.answer_due = false;
+            self.answer_due &= self.permits.owes();
+            if let Some(receipts) = &mut self.receipts {
+                receipts.post(sent, ask);
+            }
             transport.write(self.queue.post(sent, signal), target, Some(immediate))?;
         } else {
             let lent = gathered.length >= LENT_BY_SOFT_IWARP;
             transport.write(self.queue.post(sent, lent), target, None)?;
-            self.post_control(transport, Kind::Update, signal)?;
+            let kind = if ask { Kind::Ping } else { Kind::Update };
+            self.post_control(transport, kind, signal)?;
         }
         if signal {
             self.signalled_to = sent;

@@ -101,6 +101,16 @@ impl Outbound {
         self.completed = self.sent.min(self.completed + u64::from(more));
     }
 
+    /// Starts again from `offset`.
+    pub(super) fn rewind(&mut self, offset: u64) {
+        (self.sent, self.completed) = (offset, offset);
+    }
+
+    /// Forgets the rings of a link that is gone.
+    pub(super) fn forget_ring(&mut self) {
+        (self.ring, self.offer, self.told_starved) = (None, None, false);
+    }
+
     pub(super) fn peer_consumed(&mut self, offset: u64) -> Result<(), Violation> {
         require((self.consumed..=self.sent).contains(&offset))?;
         self.consumed = offset;

@@ -26,7 +26,9 @@ pub struct Actions {
     pub housekeeping: bool,
     /// Put the stream in its listener's backlog.
     pub admit: bool,
-    /// Destroy the link, if that has not been done.
+    /// An initiator's handshake has succeeded.
+    pub connected: bool,
+    /// Destroy the link, if that has not been done. The stream has stopped, or has lost it.
     pub teardown: bool,
 }
 

@@ -46,6 +46,11 @@ impl<P: Platform> Buffers<P> {
             .sum()
     }
 
+    /// Their memory.
+    pub fn mapped(&mut self) -> impl Iterator<Item = &mut Mapped<P>> {
+        self.registered.iter_mut().map(|buffer| &mut buffer.pages)
+    }
+
     /// Adds the buffer that is `range` of `pages`, and returns its handle.
     pub fn add(&mut self, pages: Mapped<P>, range: Range<usize>) -> Result<u32> {
         let handle = self.last_handle.checked_add(1);

@@ -24,6 +24,8 @@ impl Change {
     /// The endpoint records accepts and fallbacks, since only it knows of those.
     pub fn event(self, role: Role) -> Option<Kind> {
         match self {
+            Self::State(_, State::Suspended(why)) => Some(Kind::Suspend(why)),
+            Self::State(State::Suspended(_), State::Open) => Some(Kind::Resume),
             Self::State(_, State::Open) if role == Role::Initiator => Some(Kind::Connect),
             Self::State(_, State::Refused(why) | State::Failed(why)) => Some(Kind::Failure(why)),
             Self::Released => Some(Kind::Close),

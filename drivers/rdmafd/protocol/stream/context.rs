@@ -5,19 +5,28 @@
 use super::{
     actions::Actions,
     change::Change,
-    platform::Platform,
+    platform::{Mapped, Pages, Platform},
+    resume::Resume,
     state::{HeldBy, State},
     timers::Timers,
 };
 use crate::protocol::{
     errno::{Error, EPIPE},
     failure::Failure,
+    link::{
+        verbs::{Mapped as _, QueuePair},
+        warm::Terms,
+    },
     options::Options,
     outcome::Outcome,
     session::{Role, Session},
+    wire::{Hello, Resumption},
     Result,
 };
-use core::mem::{replace, take};
+use core::{
+    mem::{replace, take},
+    time::Duration,
+};
 
 /// The part of a stream that belongs to neither direction.
 ///
@@ -35,7 +44,25 @@ pub struct Context<P: Platform> {
     actions: Actions,
     needs_service: bool,
     /// The stream stopped because the link did, or because the peer did not answer.
-    link_lost: bool,
+    unreachable: bool,
+    /// Why the link is of no more use, until it has been destroyed. The stream goes on.
+    lost_link: Option<Failure>,
+    origin: Origin,
+    /// It is there if the stream can resume, or has offered to.
+    resume: Option<Resume>,
+    /// The terms on which the link could carry another stream after this one.
+    next: Option<Terms>,
+}
+
+/// Where a stream's first link comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// A handshake makes it.
+    New,
+    /// An earlier stream has left it. If it fails, a handshake makes another.
+    Warm,
+    /// A second handshake makes it, since the first found a peer that cannot resume a stream.
+    Patient,
 }
 
 impl<P: Platform> Context<P> {
@@ -54,7 +81,11 @@ impl<P: Platform> Context<P> {
             queue_pair: None,
             actions: Actions::default(),
             needs_service: false,
-            link_lost: false,
+            unreachable: false,
+            lost_link: None,
+            origin: Origin::New,
+            resume: None,
+            next: None,
             platform,
         }
     }
@@ -100,14 +131,18 @@ impl<P: Platform> Context<P> {
 
     /// Ends the stream, unless it has ended already.
     pub fn fail(&mut self, failure: Failure) {
-        self.link_lost |= !self.state.has_stopped()
+        self.next = None;
+        self.unreachable |= !self.state.has_stopped()
             && matches!(
                 failure,
                 Failure::Timeout | Failure::Completion(_) | Failure::Cm(_)
             );
         // After our own CLOSE or RESET, the end of the link is the answer that we wait for.
-        let is_closing = self.session.is_over() && matches!(self.held_by, HeldBy::Closing(_));
-        if is_closing && failure != Failure::Killed {
+        let is_closing = matches!(self.held_by, HeldBy::Closing(_));
+        let has_all = self.session.delivered() == self.session.outbound().written();
+        let is_over =
+            self.session.is_over() || (has_all && matches!(self.state, State::Suspended(_)));
+        if self.state == State::Draining || (is_closing && is_over && failure != Failure::Killed) {
             self.enter(State::Closed);
         } else if self.enter(State::Failed(failure)) {
             self.outcome.fail(failure.fault());
@@ -116,9 +151,114 @@ impl<P: Platform> Context<P> {
         self.enter(State::Aborted(failure));
     }
 
+    /// The link has failed. The stream goes on without it if it can, and otherwise ends.
+    pub fn lose_link(&mut self, failure: Failure) {
+        match self.state {
+            _ if self.lost_link.is_some() => return,
+            State::Open | State::Suspended(_) if self.session.can_resume() => {
+                if self.enter(State::Suspended(failure)) {
+                    self.timers.suspend(&self.session, self.platform.now());
+                }
+                self.session.suspend();
+            }
+            State::Connecting if self.origin == Origin::Warm && self.held_by == HeldBy::File => {
+                self.origin = Origin::New;
+            }
+            _ => return self.fail(failure),
+        }
+        self.discard_link(failure);
+    }
+
+    fn discard_link(&mut self, failure: Failure) {
+        (self.lost_link, self.next) = (Some(failure), None);
+        self.actions.teardown = true;
+    }
+
+    /// The peer cannot resume a stream, so the handshake starts again, for a link with more patience.
+    pub fn connect_without_resumption(&mut self) {
+        self.origin = Origin::Patient;
+        self.discard_link(Failure::PeerReset);
+    }
+
+    /// Why the link is of no more use, if it has yet to be destroyed.
+    pub fn lost_link(&self) -> Option<Failure> {
+        self.lost_link
+    }
+
+    /// The link is gone, and the stream may have another.
+    pub fn forget_link(&mut self) {
+        self.lost_link = None;
+        match self.state {
+            State::Connecting => {
+                (self.session, self.resume) = (Session::new(self.session.role()), None)
+            }
+            State::Suspended(_) => self.session.suspend(),
+            _ => {}
+        }
+    }
+
+    /// Whether it has neither stopped nor a lost link that is yet to be destroyed.
+    pub fn may_use_link(&self) -> bool {
+        self.lost_link.is_none() && !self.state.has_stopped()
+    }
+
+    /// Where its first link comes from.
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    /// Its first link will be a warm one.
+    pub fn expect_warm_link(&mut self) {
+        self.origin = Origin::Warm;
+    }
+
+    /// It can be called under this name, so it will be able to resume if its peer can.
+    pub fn offer_resumption(&mut self, resumption: Resumption) {
+        self.resume = Some(Resume::new(resumption, self.session.role()));
+    }
+
+    /// Settles whether the stream can resume, now that the `peer`'s hello is known.
+    pub fn agree(&mut self, peer: Hello) {
+        let (Some(own), Some(theirs)) = (&mut self.resume, peer.resumption) else {
+            self.resume = None;
+            return;
+        };
+        own.set_peer_port(theirs.port);
+        self.next = Some(Terms::after(own.resumption(), peer));
+        self.session.make_resumable();
+    }
+
+    /// What lets it resume, if it can.
+    pub fn resume(&self) -> Option<&Resume> {
+        self.resume.as_ref()
+    }
+
+    /// As [`Self::resume`], to change.
+    pub fn resume_mut(&mut self) -> Option<&mut Resume> {
+        self.resume.as_mut()
+    }
+
+    /// Takes a message that has come after the stream's last, and so belongs to the link's next.
+    pub fn receive_for_next(&mut self, bytes: &[u8]) {
+        let role = self.session.role();
+        if !self
+            .next
+            .as_mut()
+            .is_some_and(|next| next.receive(role, bytes))
+        {
+            self.fail(Failure::Protocol);
+        }
+    }
+
+    /// The terms for the link's next stream, if this one has ended so that there can be one.
+    pub fn take_terms(&mut self) -> Option<Terms> {
+        let is_free = self.state == State::Closed && self.session.has_freed_link();
+        self.next.take().filter(|_| is_free)
+    }
+
     /// Whether the peer can be reached, as far as is known.
     pub fn is_peer_reachable(&self) -> bool {
-        !self.link_lost
+        !self.unreachable
     }
 
     /// What keeps the stream alive.
@@ -157,17 +297,36 @@ impl<P: Platform> Context<P> {
         &mut self.timers
     }
 
+    /// When the stream lost its link, if it is suspended.
+    pub fn suspended_at(&self) -> Option<Duration> {
+        self.timers.suspended_at()
+    }
+
     /// Makes sure that the timers run soon, to confirm a write or to shrink a ring later.
     pub fn request_timers(&mut self) {
         self.actions.housekeeping |= self.timers.request_look();
     }
 
-    /// The queue pair, or `EPIPE` if the stream has none or has stopped.
+    /// The queue pair, or `EPIPE` if the stream has none, has lost it or has stopped.
     pub fn queue_pair(&self) -> Result<&P::QueuePair> {
         self.queue_pair
             .as_ref()
-            .filter(|_| !self.state.has_stopped())
+            .filter(|_| self.may_use_link())
             .ok_or(EPIPE)
+    }
+
+    /// The queue pair to map memory for. A suspended stream may have none, and maps it later.
+    pub fn mapper(&self) -> Result<Option<&P::QueuePair>> {
+        let open = !self.state.has_stopped();
+        open.then(|| self.queue_pair().ok()).ok_or(EPIPE)
+    }
+
+    /// Makes `pages` fit to send from.
+    pub fn map(&self, pages: Pages<P>) -> Result<Mapped<P>> {
+        match self.mapper()? {
+            Some(queue_pair) => queue_pair.map(pages),
+            None => Ok(Mapped::<P>::unmapped(pages)),
+        }
     }
 
     /// The queue pair, until it is destroyed. A stream that has stopped must not use it.
@@ -180,18 +339,16 @@ impl<P: Platform> Context<P> {
         replace(&mut self.queue_pair, new)
     }
 
-    /// Calls the device, unless the stream has none or has stopped. An error ends the stream.
+    /// Calls the device, unless [`Self::queue_pair`] would fail. An error loses the link.
     pub fn drive<T>(
         &mut self,
         call: impl FnOnce(&mut Session, &mut P::QueuePair) -> Result<T>,
     ) -> Option<T> {
-        let queue_pair = self
-            .queue_pair
-            .as_mut()
-            .filter(|_| !self.state.has_stopped())?;
+        let usable = self.may_use_link();
+        let queue_pair = self.queue_pair.as_mut().filter(|_| usable)?;
         let result = call(&mut self.session, queue_pair);
         result
-            .map_err(|error| self.fail(Failure::Local(error)))
+            .map_err(|error| self.lose_link(Failure::Local(error)))
             .ok()
     }
 

@@ -9,15 +9,15 @@ use super::{
     actions::{Actions, Readiness, Step},
     buffers::Buffers,
     change::Change,
-    context::Context,
+    context::{Context, Origin},
     cursor::{Cursor, Revocation},
     holders::Holders,
-    platform::{Expense, Holder, Platform, Region},
+    platform::{Expense, Holder, Mapped, Platform, Region},
     receiver::Receiver,
     round_trip::RoundTrip,
     sender::Sender,
     sizing::SHRINK_AFTER,
-    spans::Spans,
+    spans::{Source, Spans},
     state::{HeldBy, State},
     timers::Progress,
 };
@@ -30,11 +30,12 @@ use crate::protocol::{
         flow::Ticket,
         handshake::own_hello,
         notifier::{EarlyWake, Notifier},
-        verbs::{Pages, QueuePair},
+        verbs::{Mapped as _, Pages, PipeBytes, QueuePair},
     },
-    options::Options,
+    list::List,
+    options::{micros, Options},
     outcome::Fault,
-    session::{Event, Gathered, Role, Transport},
+    session::{Event, Gathered, Role, Session, Transport},
     uapi,
     wire::{Control, Hello, Immediate, Target},
     Result, Violation,
@@ -204,6 +205,7 @@ impl<P: Platform> Engine<P> {
             self.harvest();
             self.receiver.grow_if_starved(&mut self.cx);
             let limit = self.sender.pace(&mut self.cx);
+            let buffer_size = self.sender.size() as u64;
             let (spans, region) = (self.sender.spans(), self.receiver.newest_region());
             self.cx.drive(|session, queue_pair| {
                 session.pump(
@@ -211,6 +213,7 @@ impl<P: Platform> Engine<P> {
                         queue_pair,
                         spans,
                         region,
+                        buffer_size,
                     },
                     limit,
                 )
@@ -219,14 +222,18 @@ impl<P: Platform> Engine<P> {
                 self.round_trip
                     .posted(self.cx.session().queue(), self.cx.platform());
             }
+            if self.cx.state() == State::Draining && !self.cx.session().is_draining() {
+                self.cx.enter(State::Closed);
+            }
             if self.cx.state().has_stopped() {
                 self.sender.revoke(
                     &mut self.cx,
                     Revocation::Migration(uapi::RDMAFD_CAUSE_ERROR),
                 );
             }
+            let asked = self.sender.ask_if_blocked(&mut self.cx);
             self.cx.take_service_request();
-            if !(self.sender.publish(&mut self.cx) | self.receiver.publish(&self.cx)) {
+            if !(asked | self.sender.publish(&mut self.cx) | self.receiver.publish(&self.cx)) {
                 return;
             }
         }
@@ -251,7 +258,7 @@ impl<P: Platform> Engine<P> {
 
     /// Handles a batch of completions, and returns whether there may be more.
     fn reap(&mut self) -> bool {
-        if self.cx.state().has_stopped() {
+        if !self.cx.may_use_link() {
             return false;
         }
         let Some(mut queue_pair) = self.cx.swap_queue_pair(None) else {
@@ -261,50 +268,65 @@ impl<P: Platform> Engine<P> {
         let polled = queue_pair.poll(|completion| {
             self.completions += 1;
             self.cx.actions().wake_callers = true;
-            if !self.cx.state().has_stopped() {
+            if self.cx.may_use_link() {
                 self.complete(completion, iwarp);
             }
         });
         self.cx.swap_queue_pair(Some(queue_pair));
-        polled.map_err(|error| self.cx.fail(Failure::Local(error))) == Ok(true)
+        polled.map_err(|error| self.cx.lose_link(Failure::Local(error))) == Ok(true)
     }
 
     fn complete(&mut self, completion: Completion<'_>, iwarp: bool) {
-        let received = self.cx.session().inbound().received();
-        let arrival = match completion {
+        match completion {
             Completion::Sent(id) => {
-                self.sender.complete(&mut self.cx, id);
-                return self
-                    .round_trip
+                self.cx.session_mut().complete(id);
+                self.sender.release(&self.cx);
+                self.round_trip
                     .completed(self.cx.session().queue(), self.cx.platform());
             }
-            Completion::Immediate(bits) => self
-                .cx
-                .session_mut()
-                .receive_data(Immediate(bits))
-                .map(|()| None),
-            Completion::Message(bytes) => self.cx.session_mut().receive_control(bytes),
-            Completion::Forbidden => Err(Violation),
+            Completion::Immediate(bits) => {
+                self.receive(|session| session.receive_data(Immediate(bits)).map(|()| None));
+            }
+            Completion::Message(bytes) if self.cx.session().is_done() => {
+                self.cx.receive_for_next(bytes)
+            }
+            Completion::Message(bytes) => self.receive(|session| session.receive_control(bytes)),
+            Completion::Forbidden => self.cx.fail(Failure::Protocol),
             // Only the peer can make a receive fail, short of a flush.
             Completion::ReceiveFailed(status) if status.kind != StatusKind::Flushed => {
-                Err(Violation)
+                self.cx.fail(Failure::Protocol);
             }
             Completion::SendFailed(status) | Completion::ReceiveFailed(status) => {
-                return match status.kind {
+                let is_new =
+                    self.cx.state() == State::Connecting && self.cx.origin() != Origin::Warm;
+                let is_dialling =
+                    self.cx.suspended_at().is_some() && !self.cx.session().is_started();
+                match status.kind {
                     // rdma_cm flushes the queue pair of a handshake that fails, and then says why.
-                    StatusKind::Flushed if self.cx.state() == State::Connecting => {}
+                    StatusKind::Flushed if is_new || is_dialling => {}
                     // This is how iWARP says that the peer's end of the TCP stream is gone.
-                    StatusKind::Flushed if iwarp => self.cx.fail(Failure::PeerReset),
-                    _ => self.cx.fail(Failure::Completion(status)),
-                };
+                    StatusKind::Flushed if iwarp => self.cx.lose_link(Failure::PeerReset),
+                    _ => self.cx.lose_link(Failure::Completion(status)),
+                }
             }
-        };
+        }
+    }
+
+    /// Handles a message from the peer, which `parse` gives to the session.
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        parse: impl FnOnce(&mut Session) -> Result<Option<Event>, Violation>,
+    ) {
+        let received = self.cx.session().inbound().received();
+        let arrival = parse(self.cx.session_mut());
         let Ok(event) = arrival else {
             return self.cx.fail(Failure::Protocol);
         };
         let now = self.cx.platform().now();
         self.cx.timers().heard(now);
         self.round_trip.heard(self.cx.platform());
+        self.sender.release(&self.cx);
         let length = self.cx.session().inbound().received() - received;
         if length > 0 {
             self.receiver.arrived(&mut self.cx, received, length);
@@ -321,9 +343,18 @@ impl<P: Platform> Engine<P> {
         let cx = &mut self.cx;
         match event {
             Event::Ready => {
+                let resumed = matches!(cx.state(), State::Suspended(_));
                 cx.enter(State::Open);
+                cx.actions().connected = !resumed && cx.session().role() == Role::Initiator;
+                cx.actions().housekeeping |= resumed;
+                cx.timers().resume();
+                if let Some(own) = cx.resume_mut().filter(|_| resumed) {
+                    own.count();
+                }
                 // A deferred stream is not in the backlog yet, but its initiator must not wait.
-                if cx.held_by() == HeldBy::Listener && !cx.options().defer_accept.is_zero() {
+                let deferred =
+                    cx.held_by() == HeldBy::Listener && !cx.options().defer_accept.is_zero();
+                if resumed || deferred {
                     self.offer_first_ring();
                 }
             }
@@ -337,7 +368,15 @@ impl<P: Platform> Engine<P> {
                 let outbound = cx.session().outbound();
                 let read_all = outbound.consumed() == outbound.written();
                 cx.outcome_mut().peer_close(read_all);
-                cx.enter(State::Closed);
+                let draining = cx.session().is_draining() || cx.session().is_done();
+                cx.enter(if draining {
+                    State::Draining
+                } else {
+                    State::Closed
+                });
+            }
+            Event::Done => {
+                cx.enter(State::Draining);
             }
             Event::Reset => cx.fail(Failure::PeerReset),
         }
@@ -362,10 +401,14 @@ impl<P: Platform> Engine<P> {
             at: self.sender.cursor().progress_at(),
             keeps_pipe_pages: self.sender.spans().keeps_pipe_pages(),
             closed_at,
+            sending: session.is_sending(),
+            resumable: session.can_resume(),
         };
         let mut expiry = self.cx.timers().poll(&options, &progress, now);
         if expiry.timed_out {
             self.cx.fail(Failure::Timeout);
+        } else if expiry.link_lost {
+            self.cx.lose_link(Failure::Timeout);
         }
         if expiry.flush {
             self.cx.session_mut().flush();
@@ -381,7 +424,7 @@ impl<P: Platform> Engine<P> {
             expiry.look_by(self.admit_at);
         }
         if closed_at.is_none() && (self.sender.has_grown() || self.receiver.has_grown(&self.cx)) {
-            if now >= progress.at + SHRINK_AFTER {
+            if now >= self.sender.idle_since() + SHRINK_AFTER {
                 self.sender.shrink(&mut self.cx, &mut self.holders);
             }
             if now >= self.receiver.idle_since() + SHRINK_AFTER {
@@ -396,27 +439,87 @@ impl<P: Platform> Engine<P> {
     // The link and the handshake.
 
     /// Gives the stream a queue pair, and the `region` that its link has made of the receive ring.
+    ///
+    /// What a suspended stream has yet to send is mapped for the new device.
     pub fn attach_link(&mut self, queue_pair: P::QueuePair, region: Region<P>) {
         self.receiver.set_region(region, queue_pair.max_region());
+        // Many spans may share one ring or buffer, which is mapped only once.
+        let mut known = P::List::<Mapped<P>>::default();
+        let mapped = self.remap(
+            |old| match known.iter().find(|own| own.is_same(old)) {
+                Some(own) => Ok(own.clone()),
+                None => {
+                    let new = queue_pair.map(old.pages().clone())?;
+                    known.append(new.clone()).map(|()| new)
+                }
+            },
+            |bytes| queue_pair.map_pipe(bytes),
+        );
         self.cx.swap_queue_pair(Some(queue_pair));
+        if let Err(error) = mapped {
+            self.cx.lose_link(Failure::Local(error));
+        }
+    }
+
+    /// Replaces each mapping of memory to send from.
+    fn remap(
+        &mut self,
+        mut pages: impl FnMut(&Mapped<P>) -> Result<Mapped<P>>,
+        pipe: impl Fn(&mut <P::QueuePair as QueuePair>::PipeBytes) -> Result,
+    ) -> Result {
+        let (rings, spans) = self.sender.mapped();
+        for own in rings
+            .chain(self.holders.send_rings())
+            .chain(self.buffers.mapped())
+        {
+            *own = pages(own)?;
+        }
+        spans.sources().try_for_each(|source| match source {
+            Source::Ring(own) | Source::Buffer(own, _) => pages(own).map(|new| *own = new),
+            Source::Pipe(bytes) => pipe(bytes),
+        })
+    }
+
+    /// Takes a lost link's queue pair and regions away. Drop them, and then call [`Self::unmap`].
+    pub fn take_lost_link(&mut self) -> impl Sized + use<P> {
+        (self.cx.swap_queue_pair(None), self.receiver.take_regions())
+    }
+
+    /// Keeps all that there is to send, but nothing of the device whose queue pair is gone.
+    pub fn unmap(&mut self) {
+        let _: Result = self.remap(
+            |old| Ok(Mapped::<P>::unmapped(old.pages().clone())),
+            |bytes| {
+                bytes.unmap();
+                Ok(())
+            },
+        );
+        self.round_trip.forget_link();
+        self.cx.forget_link();
     }
 
     /// Takes away everything that belongs to the link's device, in an order that is safe to drop.
     ///
     /// The queue pair goes first, so that no memory is unmapped while the device may use it.
-    pub fn detach_link(&mut self) -> impl Sized + use<P> {
+    pub fn detach_link(&mut self) -> (Option<P::QueuePair>, impl Sized + use<P>) {
         let mappings = self.sender.take_mappings(&mut self.cx);
         self.holders.unmap_send_rings();
-        (
-            self.cx.swap_queue_pair(None),
+        let memory = (
             self.receiver.take_regions(),
             mappings,
             take(&mut self.buffers),
-        )
+        );
+        (self.cx.swap_queue_pair(None), memory)
     }
 
     /// Starts the session, once the queue pair can send and the `peer`'s hello is known.
     pub fn start(&mut self, peer: Hello) {
+        self.cx.agree(peer);
+        self.start_session(peer);
+    }
+
+    /// As [`Self::start`], on a link that is not the stream's first.
+    pub fn start_session(&mut self, peer: Hello) {
         if let Ok(queue_pair) = self.cx.queue_pair() {
             let depth = queue_pair.depth();
             let own = own_hello(depth, queue_pair.is_iwarp());
@@ -425,22 +528,13 @@ impl<P: Platform> Engine<P> {
         }
     }
 
-    /// Starts an initiator on its responder's `reply`, and returns whether the stream goes on.
-    pub fn answered(&mut self, notifier: &Notifier<P::Word>, reply: &[u8]) -> bool {
-        match Hello::parse(reply) {
-            Ok(peer) => self.start(peer),
-            Err(_) => self.cx.fail(Failure::Protocol),
-        }
-        let goes_on = !self.cx.state().has_stopped();
-        self.offer_first_ring();
-        self.run(notifier, true);
-        goes_on
-    }
-
     /// Tells the peer where to write, unless that has been done. A responder does so only once it
     /// is in the backlog, so that when `connect` returns, `accept` will not block.
     pub fn offer_first_ring(&mut self) {
-        if !self.cx.state().has_stopped() && !self.cx.session().inbound().has_offered() {
+        // A suspended responder has no more right to speak first than a new one.
+        let may_speak =
+            self.cx.session().role() == Role::Initiator || self.cx.session().outbound().has_ring();
+        if may_speak && self.cx.may_use_link() && !self.cx.session().inbound().has_offered() {
             self.receiver.offer_newest(&mut self.cx);
         }
     }
@@ -556,7 +650,12 @@ impl<P: Platform> Engine<P> {
             );
         }
         self.cx.actions().housekeeping |= old.pacing_rate != options.pacing_rate
-            || (old.keepalive, old.peer_timeout) != (options.keepalive, options.peer_timeout);
+            || (old.keepalive, old.peer_timeout, old.idle_timeout)
+                != (
+                    options.keepalive,
+                    options.peer_timeout,
+                    options.idle_timeout,
+                );
     }
 
     /// Notes that an edge-triggered poller watches for `POLLOUT`.
@@ -572,10 +671,11 @@ impl<P: Platform> Engine<P> {
         ) {
             return Readiness::default();
         }
+        let writable = self.sender.poll(&mut self.cx);
         let outcome = self.cx.outcome();
         Readiness {
             readable: outcome.read_ended() || self.receiver.is_readable(&self.cx),
-            writable: self.sender.poll(&self.cx),
+            writable,
             read_hang_up: outcome.read_ended(),
             hang_up: outcome.hung_up(),
             error: outcome.has_error(),
@@ -627,7 +727,7 @@ impl<P: Platform> Engine<P> {
     /// Resets the stream for an operator, whoever holds it. It is `ENOTCONN` if it has stopped.
     pub fn kill(&mut self) -> Result {
         match self.cx.state() {
-            State::Connecting => {}
+            State::Connecting | State::Suspended(_) => {}
             // The peer learns of it by this RESET or by the end of the link, whichever arrives.
             State::Open => {
                 self.cx.session_mut().reset();
@@ -653,6 +753,10 @@ impl<P: Platform> Engine<P> {
             self.cx.session_mut().close();
         }
         self.service();
+        // The peer learns of the reset when it next calls.
+        if abort && matches!(self.cx.state(), State::Suspended(_)) {
+            self.cx.enter(State::Closed);
+        }
         self.cx
             .set_held_by(HeldBy::Closing(self.cx.platform().now()));
         if self.cx.state().has_stopped() {
@@ -726,13 +830,20 @@ impl<P: Platform> Engine<P> {
             );
         }
 
+        if let (State::Suspended(_), Some(since)) = (state, self.cx.suspended_at()) {
+            let idle = micros(self.cx.platform().now().saturating_sub(since));
+            (send.waiting, send.idle) = (uapi::RDMAFD_WAITING_RESUME, idle);
+            (receive.waiting, receive.idle) = (uapi::RDMAFD_WAITING_RESUME, idle);
+        }
         let counters = &mut status.counters;
+        counters.resumes = self.cx.resume().map_or(0, |own| own.resumes());
+        counters.warm_connections = (state.was_opened() && self.cx.origin() == Origin::Warm).into();
         (counters.sent_bytes, counters.received_bytes) = (send.wire, receive.wire);
         counters.fast_bytes = send.fast_bytes + receive.fast_bytes;
         counters.kernel_bytes = send.kernel_bytes + receive.kernel_bytes;
         counters.copied_bytes = self.copied_bytes;
         counters.migrations = send.migrations + receive.migrations;
-        counters.work_requests = session.queue().posted();
+        counters.work_requests = session.work_requests();
         counters.completions = self.completions;
         counters.connections = state.was_opened().into();
         counters.protocol_errors = (state.failure() == Some(Failure::Protocol)).into();
@@ -744,9 +855,14 @@ struct Poster<'a, P: Platform> {
     queue_pair: &'a mut P::QueuePair,
     spans: &'a mut Spans<P>,
     region: Option<&'a mut Region<P>>,
+    buffer_size: u64,
 }
 
 impl<P: Platform> Transport for Poster<'_, P> {
+    fn buffer_size(&self) -> u64 {
+        self.buffer_size
+    }
+
     fn gather(&mut self, offset: u64, length: u32) -> Result<Gathered> {
         self.spans.gather(self.queue_pair, offset, length)
     }

@@ -79,6 +79,11 @@ impl<P: Platform> Holders<P> {
         self.0.len() * P::PAGE_SIZE + rings.map(|ring| ring.pages().size()).sum::<usize>()
     }
 
+    /// Their send rings.
+    pub fn send_rings(&mut self) -> impl Iterator<Item = &mut Mapped<P>> {
+        self.0.iter_mut().filter_map(|own| own.send_ring.as_mut())
+    }
+
     /// Takes the send rings from the device. The holders keep seeing them.
     pub fn unmap_send_rings(&mut self) {
         self.0.iter_mut().for_each(|own| own.send_ring = None);

@@ -9,6 +9,7 @@ use crate::protocol::{
     link::{notifier::Word, verbs::QueuePair},
     list::List,
     session::Session,
+    wire::Secret,
     Result,
 };
 use core::time::Duration;
@@ -51,6 +52,9 @@ pub trait Platform {
 
     /// Allocates `size` zeroed bytes, which keep `charge` until they are freed.
     fn allocate(&self, size: usize, charge: Self::Charge) -> Result<Pages<Self>>;
+
+    /// SipHash-2-4 of `message`, under the key `secret`.
+    fn sign(secret: &Secret, message: &[u8]) -> u64;
 
     /// Tells operators of a change, which has left the stream's positions as in `session`.
     fn report(&self, change: Change, session: &Session);

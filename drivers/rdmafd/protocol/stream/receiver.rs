@@ -10,6 +10,7 @@ use super::{
     holders::Holders,
     platform::{Expense, Holder, Pages, Platform, Region},
     sizing,
+    state::State,
 };
 use crate::protocol::{
     direction::Direction,
@@ -137,7 +138,8 @@ impl<P: Platform> Receiver<P> {
     }
 
     fn may_replace(&self, cx: &Context<P>) -> bool {
-        matches!(self.replacement, Replacement::None) && cx.session().inbound().can_offer()
+        let may_offer = cx.session().inbound().can_offer() && cx.state() == State::Open;
+        may_offer && matches!(self.replacement, Replacement::None)
     }
 
     /// The size that the ring would grow to if the peer ran out of credit.
@@ -208,7 +210,7 @@ impl<P: Platform> Receiver<P> {
         self.replacement = Replacement::None;
         // The stream may have ended meanwhile, or its options may have changed.
         let most = self.larger_size(cx).unwrap_or(self.ring.size());
-        let open = self.may_replace(cx) && !cx.state().has_stopped();
+        let open = self.may_replace(cx);
         let mut unused = None;
         match made {
             Ok(late) if !open || late.pages().size() > most => unused = Some(late),

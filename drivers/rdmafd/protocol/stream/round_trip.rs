@@ -35,6 +35,11 @@ impl RoundTrip {
         self.asked_at = Some(platform.fine_clock());
     }
 
+    /// The link is gone, with whatever was being timed on it.
+    pub fn forget_link(&mut self) {
+        (self.asked_at, self.timed, self.newest) = (None, None, 0);
+    }
+
     /// A message has come.
     pub fn heard(&mut self, platform: &impl Platform) {
         if let Some(since) = self.asked_at.take() {

@@ -5,6 +5,7 @@
 use super::{
     actions::Step,
     change::Change,
+    congestion::Window,
     context::Context,
     cursor::{Cursor, Moved, Revocation},
     header::HeaderPredictor,
@@ -19,11 +20,14 @@ use crate::protocol::{
     direction::Direction,
     errno::{EAGAIN, EBUSY, EFAULT, EPIPE},
     failure::Failure,
-    link::verbs::{Mapped as _, Pages as _, QueuePair},
+    link::{
+        call::Position,
+        verbs::{Mapped as _, Pages as _},
+    },
     outcome::Write,
     uapi, Result,
 };
-use core::mem::take;
+use core::{mem::take, time::Duration};
 
 /// A write of up to this many bytes joins the stream whole.
 pub const ATOMIC_WRITE: usize = 4096;
@@ -41,12 +45,12 @@ pub enum Room {
 pub struct Sender<P: Platform> {
     cursor: Cursor<P>,
     spans: Spans<P>,
-    /// The size of the send buffer: the bytes that may be written and not complete, on either path.
+    /// The size of the send buffer: the bytes that may be written and not released, on either path.
     size: usize,
     /// It pays for `kernel_ring`, or for the pages of pipes.
     _charge: P::Charge,
-    /// The quota has refused a larger buffer, so none is promised until the stream has been idle.
-    growth_denied: bool,
+    /// When the quota refused a larger buffer. None is promised until the stream has been idle since.
+    denied_at: Option<Duration>,
     /// Where writes on the kernel path go. They never use a holder's ring, into which a holder
     /// that has been revoked may still be copying.
     kernel_ring: Option<Mapped<P>>,
@@ -57,6 +61,9 @@ pub struct Sender<P: Platform> {
     headers: HeaderPredictor,
     kicks: Kicks,
     pacer: Pacer,
+    window: Option<Window>,
+    /// The offset before which no span is kept.
+    released: u64,
 }
 
 impl<P: Platform> Sender<P> {
@@ -68,13 +75,15 @@ impl<P: Platform> Sender<P> {
             spans: Spans::default(),
             size,
             _charge: platform.charge(Expense::Basic(size))?,
-            growth_denied: false,
+            denied_at: None,
             kernel_ring: None,
             leased_ring: None,
             wants_space: false,
             headers: HeaderPredictor::default(),
             kicks: Kicks::default(),
             pacer: Pacer::default(),
+            window: None,
+            released: 0,
         })
     }
 
@@ -83,7 +92,12 @@ impl<P: Platform> Sender<P> {
         &self.cursor
     }
 
-    /// The bytes that have been written and are not complete.
+    /// The size of the send buffer.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The bytes that have been written and are not released.
     pub fn spans(&mut self) -> &mut Spans<P> {
         &mut self.spans
     }
@@ -101,14 +115,24 @@ impl<P: Platform> Sender<P> {
     /// The offset up to which bytes may be posted now.
     #[inline(always)]
     pub fn pace(&mut self, cx: &mut Context<P>) -> u64 {
+        let congested = self.window.map_or(u64::MAX, |_| self.window_end(cx));
         let Some(rate) = cx.options().pacing_rate else {
-            return u64::MAX;
+            return congested;
         };
         let limit = self
             .pacer
             .release(rate, cx.session().outbound(), cx.platform().now());
         cx.actions().housekeeping |= self.pacer.take_timer_request();
-        limit
+        limit.min(congested)
+    }
+
+    fn window_end(&mut self, cx: &Context<P>) -> u64 {
+        let size = self
+            .window
+            .as_mut()
+            .and_then(|own| own.size(cx.platform().now()));
+        self.window.take_if(|_| size.is_none());
+        size.map_or(u64::MAX, |size| cx.session().outbound().completed() + size)
     }
 
     // Space in the send buffer.
@@ -124,8 +148,7 @@ impl<P: Platform> Sender<P> {
     }
 
     fn unfinished(cx: &Context<P>) -> usize {
-        let outbound = cx.session().outbound();
-        (outbound.written() - outbound.completed()) as usize
+        (cx.session().outbound().written() - cx.session().released()) as usize
     }
 
     fn space(&self, cx: &Context<P>) -> usize {
@@ -144,7 +167,7 @@ impl<P: Platform> Sender<P> {
     }
 
     fn may_grow(&self, cx: &Context<P>) -> bool {
-        self.size < cx.options().send_ring as usize && !self.growth_denied
+        self.size < cx.options().send_ring as usize && self.denied_at.is_none()
     }
 
     /// Whether a write would not block. As in TCP, a third of the buffer must be free, and
@@ -157,10 +180,17 @@ impl<P: Platform> Sender<P> {
     }
 
     /// Whether `poll` reports `POLLOUT`. If not, the pollers are woken once it would.
-    pub fn poll(&mut self, cx: &Context<P>) -> bool {
+    pub fn poll(&mut self, cx: &mut Context<P>) -> bool {
         let writable = cx.outcome().write_ended() || self.is_writable(cx);
-        self.wants_space |= !writable;
+        if !writable {
+            self.wait_for_space(cx);
+        }
         writable
+    }
+
+    fn wait_for_space(&mut self, cx: &mut Context<P>) {
+        self.wants_space = true;
+        self.ask_if_blocked(cx);
     }
 
     /// Whether a writer is owed a wake-up.
@@ -178,7 +208,7 @@ impl<P: Platform> Sender<P> {
         let size = sizing::larger_send_size(self.size, needed, cx.options());
         cx.request_timers();
         let Ok(charge) = cx.platform().charge(Expense::Growth(size)) else {
-            self.growth_denied = true;
+            self.denied_at = Some(cx.platform().now());
             return false;
         };
         // A lease covers a ring of the old size, and must never be told the new limit.
@@ -190,7 +220,12 @@ impl<P: Platform> Sender<P> {
 
     /// Whether [`Self::shrink`] may have something to do.
     pub fn has_grown(&self) -> bool {
-        self.size > sizing::first_send_size::<P>() || self.growth_denied
+        self.size > sizing::first_send_size::<P>() || self.denied_at.is_some()
+    }
+
+    /// Since when neither bytes have moved nor a buffer has been refused.
+    pub fn idle_since(&self) -> Duration {
+        self.cursor.progress_at().max(self.denied_at.unwrap_or_default())
     }
 
     /// Gives back the memory of a buffer that has been idle, if it is empty.
@@ -198,7 +233,7 @@ impl<P: Platform> Sender<P> {
         let size = sizing::first_send_size::<P>();
         let is_empty =
             |cx: &Context<P>| cx.session().delivered() == cx.session().outbound().written();
-        self.growth_denied = false;
+        self.denied_at = None;
         if self.size == size || self.cursor.is_claimed() || !is_empty(cx) {
             return;
         }
@@ -230,7 +265,7 @@ impl<P: Platform> Sender<P> {
             let pages = cx
                 .platform()
                 .allocate(size, cx.platform().charge(expense)?)?;
-            *ring = Some(cx.queue_pair()?.map(pages)?);
+            *ring = Some(cx.map(pages)?);
         }
         ring.as_ref().ok_or(EPIPE)
     }
@@ -324,7 +359,7 @@ impl<P: Platform> Sender<P> {
                 self.kicks.slack(cx.options())
             };
             (
-                session.outbound().completed() + size,
+                session.released() + size,
                 session.pump_at() + slack,
             )
         })
@@ -337,7 +372,7 @@ impl<P: Platform> Sender<P> {
         } else if self.space(cx) >= bytes.min(ATOMIC_WRITE) {
             Step::Ready(Ok(uapi::RDMAFD_WAIT_READY))
         } else {
-            self.wants_space = true;
+            self.wait_for_space(cx);
             Step::Pending
         }
     }
@@ -384,7 +419,7 @@ impl<P: Platform> Sender<P> {
                     .map(|()| Room::Bytes(wanted.min(room))),
             )
         } else {
-            self.wants_space = true;
+            self.wait_for_space(cx);
             Step::Pending
         }
     }
@@ -460,15 +495,42 @@ impl<P: Platform> Sender<P> {
         cx.request_timers();
     }
 
-    /// Accounts for the completion of a request.
-    pub fn complete(&mut self, cx: &mut Context<P>, id: u64) {
-        let before = cx.session().outbound().completed();
-        cx.session_mut().complete(id);
-        let completed = cx.session().outbound().completed();
-        if completed > before {
+    /// Lets go of the bytes that a completion or a receipt has just released.
+    #[inline(always)]
+    pub fn release(&mut self, cx: &Context<P>) {
+        if cx.session().released() > self.released {
+            self.released = cx.session().released();
             self.cursor.progress(cx.platform().now());
-            self.spans.release(completed);
+            self.spans.release(self.released);
         }
+    }
+
+    /// Asks the peer for a receipt if a writer waits for nothing else, and returns whether it did.
+    #[inline(always)]
+    pub fn ask_if_blocked(&self, cx: &mut Context<P>) -> bool {
+        let asks = self.wants_space && cx.session().lacks_receipt() && !self.is_writable(cx);
+        if asks {
+            cx.session_mut().ping();
+        }
+        asks
+    }
+
+    /// Goes back to where the `peer` is, on a new link. Returns false if that ends the stream.
+    pub fn rewind(&mut self, cx: &mut Context<P>, peer: Position) -> bool {
+        let outbound = cx.session().outbound();
+        let in_flight = outbound.sent() - outbound.completed();
+        self.window = Window::after_loss(in_flight, cx.platform().now()).or(self.window);
+        let resumed = cx.session_mut().resume(peer);
+        self.release(cx);
+        resumed.map_err(|_| cx.fail(Failure::Protocol)).is_ok()
+    }
+
+    /// Its own rings, and the memory of its spans.
+    pub fn mapped(&mut self) -> (impl Iterator<Item = &mut Mapped<P>>, &mut Spans<P>) {
+        (
+            self.kernel_ring.iter_mut().chain(&mut self.leased_ring),
+            &mut self.spans,
+        )
     }
 
     /// Gives up the memory that is mapped for the device, to be dropped after the queue pair.

@@ -36,7 +36,7 @@ struct Span<P: Platform> {
     end: u64,
 }
 
-/// Covers the stream from its completed offset to its written one.
+/// Covers the stream from its released offset to its written one.
 pub struct Spans<P: Platform>(P::List<Span<P>>);
 
 impl<P: Platform> Default for Spans<P> {
@@ -84,9 +84,14 @@ impl<P: Platform> Spans<P> {
         }
     }
 
-    /// Lets go of the memory of everything before `completed`.
-    pub fn release(&mut self, completed: u64) {
-        self.0.keep(|span| span.end > completed);
+    /// Lets go of the memory of everything before `offset`.
+    pub fn release(&mut self, offset: u64) {
+        self.0.keep(|span| span.end > offset);
+    }
+
+    /// Where their bytes are.
+    pub fn sources(&mut self) -> impl Iterator<Item = &mut Source<P>> {
+        self.0.iter_mut().map(|span| &mut span.source)
     }
 
     /// Lines up as many as one write can take of the `length` bytes at `offset`.
@@ -116,7 +121,11 @@ impl<P: Platform> Spans<P> {
         let length = (at - offset) as u32;
         let borrowed = registered || count > UNSIGNALLED_SPANS;
         (length > 0)
-            .then_some(Gathered { length, borrowed })
+            .then_some(Gathered {
+                length,
+                borrowed,
+                awaited: registered,
+            })
             .ok_or(EINVAL)
     }
 }

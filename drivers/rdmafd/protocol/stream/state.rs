@@ -19,6 +19,10 @@ pub enum State {
     Cancelled,
     /// Bytes can flow, in one direction at least.
     Open,
+    /// The link is lost, for this reason, and another is being looked for. Applications only wait.
+    Suspended(Failure),
+    /// As [`Self::Closed`], while the last messages leave the link fit for another stream.
+    Draining,
     /// One side has closed, and the other has seen that. What arrived can still be read.
     Closed,
     /// The link broke, or the stream was reset. What arrived can still be read.
@@ -47,18 +51,27 @@ impl State {
                 Self::Connecting,
                 Self::Open | Self::Aborted(_) | Self::Cancelled
             ) | (Self::Aborted(_), Self::Refused(_) | Self::Replaced(_))
-                | (Self::Open, Self::Closed | Self::Failed(_))
+                | (Self::Open, Self::Suspended(_) | Self::Draining)
+                | (Self::Suspended(_), Self::Open)
+                | (
+                    Self::Open | Self::Suspended(_),
+                    Self::Closed | Self::Failed(_)
+                )
+                | (Self::Draining, Self::Closed)
         )
     }
 
     /// Whether nothing more is posted or reaped.
     pub fn has_stopped(self) -> bool {
-        !matches!(self, Self::Connecting | Self::Open)
+        !matches!(
+            self,
+            Self::Connecting | Self::Open | Self::Suspended(_) | Self::Draining
+        )
     }
 
     /// Whether the handshake succeeded. The stream may have ended since.
     pub fn was_opened(self) -> bool {
-        matches!(self, Self::Open | Self::Closed | Self::Failed(_))
+        self.phase() == Phase::Open
     }
 
     /// How the handshake stands.
@@ -67,17 +80,21 @@ impl State {
             Self::Connecting | Self::Aborted(_) => Phase::Connecting,
             Self::Refused(_) | Self::Cancelled => Phase::Refused,
             Self::Replaced(failure) => Phase::Replaced(failure),
-            Self::Open | Self::Closed | Self::Failed(_) => Phase::Open,
+            Self::Open | Self::Suspended(_) | Self::Draining | Self::Closed | Self::Failed(_) => {
+                Phase::Open
+            }
         }
     }
 
-    /// Why RDMA ended, if it did not end well.
+    /// Why RDMA ended, if it did not end well, or why it is suspended.
     pub fn failure(self) -> Option<Failure> {
         match self {
-            Self::Aborted(why) | Self::Refused(why) | Self::Replaced(why) | Self::Failed(why) => {
-                Some(why)
-            }
-            Self::Connecting | Self::Cancelled | Self::Open | Self::Closed => None,
+            Self::Aborted(why)
+            | Self::Refused(why)
+            | Self::Replaced(why)
+            | Self::Failed(why)
+            | Self::Suspended(why) => Some(why),
+            Self::Connecting | Self::Cancelled | Self::Open | Self::Draining | Self::Closed => None,
         }
     }
 
@@ -87,8 +104,8 @@ impl State {
             Self::Connecting | Self::Aborted(_) => uapi::RDMAFD_STATE_CONNECTING,
             Self::Refused(_) | Self::Failed(_) => uapi::RDMAFD_STATE_FAILED,
             Self::Replaced(_) => uapi::RDMAFD_STATE_TCP,
-            Self::Open => uapi::RDMAFD_STATE_CONNECTED,
-            Self::Cancelled | Self::Closed => uapi::RDMAFD_STATE_CLOSED,
+            Self::Open | Self::Suspended(_) => uapi::RDMAFD_STATE_CONNECTED,
+            Self::Cancelled | Self::Draining | Self::Closed => uapi::RDMAFD_STATE_CLOSED,
         }
     }
 }

@@ -2,13 +2,19 @@
 
 //! What time does to an open stream. An idle one at its smallest wakes only to probe its peer.
 
-use crate::protocol::options::Options;
+use crate::protocol::{options::Options, session::Session};
 use core::{mem::replace, time::Duration};
 
 /// How long a lone write may go unconfirmed before a completion is asked for.
 pub const CONFIRM_AFTER: Duration = Duration::from_millis(500);
-/// How long a probe may go unanswered, unless the peer timeout is set.
+/// How long a probe may go unanswered before its link is given up.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a stream that can resume waits for its peer by default, as TCP's `tcp_retries2` has it.
+const RESUME_LIMIT: Duration = Duration::from_secs(15 * 60);
+/// How long a device tries before it fails a link.
+const LINK_RETRIES: Duration = Duration::from_secs(4);
+/// The longest wait before a stream whose new links keep failing tries another.
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// How long the peer has to acknowledge a CLOSE or a RESET by disconnecting.
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -27,6 +33,10 @@ pub struct Progress {
     pub keeps_pipe_pages: bool,
     /// When the application closed the stream.
     pub closed_at: Option<Duration>,
+    /// Whether it has bytes, or an end, that the peer may not have.
+    pub sending: bool,
+    /// Whether the stream would go on over another link.
+    pub resumable: bool,
 }
 
 /// What has fallen due.
@@ -36,6 +46,8 @@ pub struct Expiry {
     pub flush: bool,
     /// Ask the peer for a sign of life.
     pub ping: bool,
+    /// Give the link up.
+    pub link_lost: bool,
     /// Give the stream up.
     pub timed_out: bool,
     /// When to look again.
@@ -64,6 +76,12 @@ pub struct Timers {
     probed_up_to: u64,
     /// The next look comes within [`CONFIRM_AFTER`].
     looks_soon: bool,
+    /// When a suspended stream lost its link.
+    suspended_at: Option<Duration>,
+    /// Since when the peer had not answered, as of the latest suspension.
+    unanswered_since: Duration,
+    /// How far the peer had the stream then, if more had been sent.
+    stalled_at: Option<u64>,
 }
 
 impl Timers {
@@ -74,6 +92,9 @@ impl Timers {
             probed_at: None,
             probed_up_to: 0,
             looks_soon: true,
+            suspended_at: None,
+            unanswered_since: now,
+            stalled_at: None,
         }
     }
 
@@ -93,13 +114,65 @@ impl Timers {
         self.probed_at.is_none().then_some(self.heard_at)
     }
 
+    /// The stream has lost its link `now`.
+    ///
+    /// If the last link confirmed nothing that was sent, the time goes on from the loss before it.
+    /// So a path that carries handshakes but no data does not keep the stream for ever.
+    pub fn suspend(&mut self, session: &Session, now: Duration) {
+        let stalled_at = Some(session.delivered()).filter(|own| *own < session.outbound().sent());
+        if stalled_at.is_none() || replace(&mut self.stalled_at, stalled_at) != stalled_at {
+            let failing_since = self.heard_at.max(now.saturating_sub(LINK_RETRIES));
+            self.unanswered_since = self.probed_at.unwrap_or(failing_since);
+        }
+        self.suspended_at = Some(now);
+    }
+
+    /// The stream has a link again.
+    pub fn resume(&mut self) {
+        self.suspended_at = None;
+    }
+
+    /// When the stream lost its link, if it is suspended.
+    pub fn suspended_at(&self) -> Option<Duration> {
+        self.suspended_at
+    }
+
+    /// How long a suspended stream waits before it first dials. One that only goes from one lost
+    /// link to the next waits longer each time.
+    pub fn backoff(&self) -> Duration {
+        let stalled = self
+            .suspended_at
+            .unwrap_or_default()
+            .saturating_sub(self.unanswered_since);
+        (stalled.saturating_sub(PROBE_TIMEOUT + LINK_RETRIES) / 8).min(MAX_BACKOFF)
+    }
+
+    /// When to give up on a peer that has not answered `since` then.
+    fn limit(&self, options: &Options, progress: &Progress, since: Duration) -> Duration {
+        let idle = options.idle_timeout.filter(|_| !progress.sending);
+        let idle = idle.map(|timeout| self.heard_at + timeout);
+        if !progress.resumable {
+            let limit = since + options.peer_timeout.unwrap_or(PROBE_TIMEOUT);
+            return idle.map_or(limit, |idle| idle.min(limit));
+        }
+        let watched = options.keepalive_chosen && !progress.sending;
+        let default = if watched { PROBE_TIMEOUT } else { RESUME_LIMIT };
+        idle.unwrap_or(since + options.peer_timeout.unwrap_or(default))
+    }
+
     /// Returns what has fallen due.
     pub fn poll(&mut self, options: &Options, progress: &Progress, now: Duration) -> Expiry {
         let mut expiry = Expiry::default();
-        self.watch_writes(progress, now, &mut expiry);
-        self.watch_peer(options, progress.written, now, &mut expiry);
+        if self.suspended_at.is_none() {
+            self.watch_writes(progress, now, &mut expiry);
+            self.watch_peer(options, progress, now, &mut expiry);
+        } else {
+            self.watch_suspension(options, progress, now, &mut expiry);
+        }
         if let Some(closed_at) = progress.closed_at {
-            let flushed = progress.delivered == progress.written || options.linger.is_zero();
+            // A CLOSE that can be sent again is worth as much patience as the bytes before it.
+            let delivered = progress.delivered == progress.written && !progress.resumable;
+            let flushed = delivered || options.linger.is_zero();
             let limit = if flushed {
                 DISCONNECT_TIMEOUT
             } else {
@@ -121,7 +194,33 @@ impl Timers {
         }
     }
 
-    fn watch_peer(&mut self, options: &Options, written: u64, now: Duration, expiry: &mut Expiry) {
+    /// An idle stream counts from when it would have probed, and waits for ever if it never would.
+    fn watch_suspension(
+        &mut self,
+        options: &Options,
+        progress: &Progress,
+        now: Duration,
+        expiry: &mut Expiry,
+    ) {
+        self.looks_soon = progress.sending;
+        let since = if progress.sending {
+            Some(self.unanswered_since.max(progress.at))
+        } else {
+            options.keepalive.map(|silence| self.heard_at + silence)
+        };
+        if let Some(since) = since {
+            expiry.give_up_at(self.limit(options, progress, since), now);
+        }
+    }
+
+    fn watch_peer(
+        &mut self,
+        options: &Options,
+        progress: &Progress,
+        now: Duration,
+        expiry: &mut Expiry,
+    ) {
+        let written = progress.written;
         // The fast path starts no timer, so a peer timeout means looking four times as often.
         let look = options.peer_timeout.map(|timeout| timeout / 4);
         if let Some(interval) = options.keepalive.into_iter().chain(look).min() {
@@ -141,10 +240,11 @@ impl Timers {
             _ => {}
         }
         if let Some(probed_at) = self.probed_at {
-            expiry.give_up_at(
-                probed_at + options.peer_timeout.unwrap_or(PROBE_TIMEOUT),
-                now,
-            );
+            expiry.give_up_at(self.limit(options, progress, probed_at), now);
+            if progress.resumable {
+                expiry.link_lost = now >= probed_at + PROBE_TIMEOUT;
+                expiry.look_by(probed_at + PROBE_TIMEOUT);
+            }
         }
     }
 }

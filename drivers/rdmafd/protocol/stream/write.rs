@@ -8,13 +8,14 @@
 use super::{
     actions::Step,
     buffers::MAX_LENGTH,
-    platform::{Pages, PipeBytes, Platform},
+    platform::{Pages, PipeBytes},
     sender::Room,
     spans::Source,
     wait::{wait, Blocking, Runtime},
 };
 use crate::protocol::{
     errno::{EINVAL, EPIPE},
+    link::verbs::QueuePair,
     options::Options,
     uapi, Result,
 };
@@ -110,12 +111,12 @@ impl<'a, R: Runtime> Splice<'a, R> {
     }
 
     /// Adds some of the `length` bytes of one of the pipe's buffers, and returns how many. `more`
-    /// says that another buffer follows at once. `map` maps the first so many for the device.
+    /// says that another buffer follows at once. `take` keeps the first so many.
     pub fn add(
         &mut self,
         length: usize,
         more: bool,
-        map: impl Fn(&<R::Platform as Platform>::QueuePair, usize) -> Result<PipeBytes<R::Platform>>,
+        take: impl Fn(usize) -> Result<PipeBytes<R::Platform>>,
     ) -> Result<usize> {
         let blocking = self.blocking;
         self.blocking.partial = true;
@@ -126,7 +127,10 @@ impl<'a, R: Runtime> Splice<'a, R> {
                 let Room::Bytes(room) = room else {
                     return Ok(length);
                 };
-                sender.append(cx, Source::Pipe(map(cx.queue_pair()?, room)?), room)?;
+                let mut bytes = take(room)?;
+                cx.mapper()?
+                    .map_or(Ok(()), |own| own.map_pipe(&mut bytes))?;
+                sender.append(cx, Source::Pipe(bytes), room)?;
                 if more {
                     cx.take_service_request();
                 }
@@ -185,21 +189,21 @@ pub fn write_buffer<R: Runtime>(
     })
 }
 
-/// Waits until the device has finished with every byte before the offset `end`.
+/// Waits until no byte before the offset `end` will be read again.
 pub fn wait_sent<R: Runtime>(runtime: &R, end: u64, blocking: Blocking) -> Result {
-    let mut flushed = false;
+    let mut flushed = None;
     wait(runtime, blocking, timeout, |engine| {
         let cx = engine.context_mut();
         let (outbound, stopped) = (cx.session().outbound(), cx.state().has_stopped());
         if end > outbound.written() {
             Step::Ready(Err(EINVAL))
-        } else if end <= outbound.completed() || (stopped && end <= outbound.consumed()) {
+        } else if end <= cx.session().released() || (stopped && end <= outbound.consumed()) {
             Step::Ready(Ok(()))
         } else if stopped {
             Step::Ready(Err(EPIPE))
         } else {
-            if !flushed && end <= outbound.sent() {
-                flushed = true;
+            let link = cx.resume().map_or(0, |own| own.resumes());
+            if end <= outbound.sent() && flushed.replace(link) != Some(link) {
                 cx.session_mut().flush();
             }
             Step::Pending
@@ -213,7 +217,7 @@ pub fn linger<R: Runtime>(runtime: &R, blocking: Blocking) {
     if runtime.lock().context().options().close_wait.is_zero() {
         return;
     }
-    // The peer answers CLOSE by disconnecting.
+    // The peer's answer to CLOSE stops the stream.
     let _ = wait(
         runtime,
         blocking,

@@ -11,10 +11,13 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use rdmafd_protocol::lane::{locate, Epoch, Field, Grant, Lease, Memory};
 use rdmafd_protocol::session::Role;
+use rdmafd_protocol::stream::state::State;
 use rdmafd_protocol::stream::wait::Runtime;
 use rdmafd_protocol::subnet::Subnet;
 use rdmafd_protocol::token;
-use rdmafd_protocol::wire::{Control, Hello, Immediate, Kind, Refusal, Ring, MAX_RING, MIN_RING};
+use rdmafd_protocol::wire::{
+    Control, Hello, Immediate, Kind, Refusal, Resumption, Ring, Secret, MAX_RING, MIN_RING,
+};
 
 use crate::seeded;
 use crate::sim::app::{App, Path};
@@ -63,6 +66,7 @@ fn kind() -> impl Strategy<Value = Kind> {
         2 => Just(Kind::Fin),
         1 => Just(Kind::Close),
         1 => Just(Kind::Reset),
+        1 => Just(Kind::Done),
     ]
 }
 
@@ -76,10 +80,15 @@ fn control() -> impl Strategy<Value = Control> {
 }
 
 fn hello() -> impl Strategy<Value = Hello> {
-    (8..=1024u16, any::<bool>()).prop_map(|(receives, immediate)| Hello {
-        receives,
-        immediate,
-    })
+    let resumption = (1..=u16::MAX, any::<(u64, Secret)>())
+        .prop_map(|(port, (id, secret))| Resumption { port, id, secret });
+    (8..=1024u16, any::<bool>(), prop::option::of(resumption)).prop_map(
+        |(receives, immediate, resumption)| Hello {
+            receives,
+            immediate,
+            resumption,
+        },
+    )
 }
 
 proptest! {
@@ -109,10 +118,17 @@ proptest! {
         bytes in damaged(hello().prop_map(|hello| hello.encode().to_vec())),
     ) {
         let expected = match bytes[..] {
-            [b'R', b'D', b'F', b'D', lowest, highest, high, low, _, _, _, bits, _, _, _, _, ..] => {
+            [b'R', b'D', b'F', b'D', lowest, highest, high, low, _, _, _, bits, port_high, port_low, _, _, ..] => {
+                let port = u16::from_be_bytes([port_high, port_low]);
+                let rest = bytes.get(16..40).filter(|_| bits & 2 != 0 && port != 0);
+                let resumption = rest.map(|rest| Resumption {
+                    port,
+                    id: u64::from_be_bytes(rest[..8].try_into().unwrap()),
+                    secret: rest[8..].try_into().unwrap(),
+                });
                 match u16::from_be_bytes([high, low]) {
                     _ if lowest > 1 || highest < 1 => Err(Refusal::Version),
-                    receives @ 8..=1024 => Ok(Hello { receives, immediate: bits & 1 != 0 }),
+                    receives @ 8..=1024 => Ok(Hello { receives, immediate: bits & 1 != 0, resumption }),
                     _ => Err(Refusal::Malformed),
                 }
             }
@@ -305,10 +321,12 @@ proptest! {
                     let (receives, units) = (receives % 64, consumed.wrapping_sub(legal[2].0) / 4096 % 64);
                     let immediate = Immediate::new(sent, receives as u16, units as u16);
                     let sent = legal[1].0 + u64::from(immediate.bytes_after(legal[1].0));
+                    let asks = shape.resumes && peer.resumption.is_some();
+                    let receives = receives % if asks { 32 } else { 64 };
                     (Entry::Data(immediate), [receives, sent, legal[2].0 + units * 4096])
                 }
             };
-            if host.state().has_stopped() {
+            if !matches!(host.state(), State::Connecting | State::Open) {
                 break;
             }
             let (least, most) = legal[1];

@@ -9,12 +9,14 @@ mod fuzz;
 mod handshakes;
 mod kicks;
 mod models;
+mod resuming;
 mod rings;
 mod rules;
 mod sim;
 mod streams;
 mod timers;
 mod wakeups;
+mod warm;
 
 use proptest::test_runner::{Config, RngSeed};
 

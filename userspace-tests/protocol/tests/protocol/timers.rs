@@ -23,11 +23,20 @@ const TIMED_OUT: State = State::Failed(Failure::Timeout);
 
 /// A pair with the module's default timers, but for what `change` does to the initiator's.
 fn pair(change: impl FnOnce(&mut Options)) -> Pair {
+    pair_of(Shape::usual(), change)
+}
+
+/// The same with a peer of the first release, which cannot resume a stream.
+fn old_pair() -> Pair {
+    pair_of(Shape::usual().resuming(false), |_| {})
+}
+
+fn pair_of(responder: Shape, change: impl FnOnce(&mut Options)) -> Pair {
     let mut defaults = Options::new(false);
     defaults.busy_poll = Duration::ZERO;
     let mut options = [defaults; 2];
     change(&mut options[0]);
-    Pair::open([Shape::usual(); 2], options)
+    Pair::open([Shape::usual(), responder], options)
 }
 
 /// The initiator writes more than the responder takes unread, and closes.
@@ -69,8 +78,11 @@ fn a_closed_stream_gives_up_on_a_reader_that_never_comes() {
 }
 
 #[test]
-fn a_closed_stream_gives_up_soon_on_a_peer_that_is_gone() {
-    let mut pair = closed_with_unsent_bytes(|_| {});
+fn a_closed_stream_that_cannot_resume_gives_up_soon_on_a_peer_that_is_gone() {
+    let mut pair = old_pair();
+    pair.write(0, 200_000);
+    pair.settle([false; 2]);
+    pair.0[0].close(false);
     cut(&pair);
     pair.wait(46 * SECOND);
     assert_eq!(pair.host(0).state(), TIMED_OUT);
@@ -98,7 +110,7 @@ fn a_close_stops_waiting_once_the_peer_has_everything() {
 
 #[test]
 fn an_idle_stream_only_probes_and_fails_when_that_goes_unanswered() {
-    let mut pair = pair(|_| {});
+    let mut pair = old_pair();
     pair.wait(29 * SECOND);
     assert_eq!(pair.host(0).device().messages, 1);
     pair.wait(10 * MINUTE);

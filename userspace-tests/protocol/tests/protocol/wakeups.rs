@@ -18,6 +18,7 @@ use rdmafd_protocol::session::Role;
 use rdmafd_protocol::stream::actions::Actions;
 use rdmafd_protocol::stream::engine::Engine;
 use rdmafd_protocol::stream::read::{read, Read};
+use rdmafd_protocol::stream::relink;
 use rdmafd_protocol::stream::wait::{Blocking, Runtime, Sleep};
 use rdmafd_protocol::wire::{Control, Immediate, Kind, Ring, MIN_RING};
 
@@ -78,7 +79,11 @@ impl Kernel {
         let mut engine = Engine::new(platform, &shape.options(), Role::Initiator).unwrap();
         let notifier = Notifier::default();
         equip(&mut engine, &device);
-        assert!(engine.answered(&notifier, &shape.hello().encode()));
+        assert!(relink::answered(
+            &mut engine,
+            &notifier,
+            &shape.hello().encode()
+        ));
         let ring = Control {
             kind: Kind::Ring(Ring::new(0, 1, MIN_RING).unwrap()),
             receives: 1,

@@ -20,7 +20,7 @@ use rdmafd_protocol::uapi::{self, rdmafd_lease, rdmafd_send_buffer, rdmafd_wait}
 use rdmafd_protocol::Result;
 
 use super::host::Host;
-use super::memory::{verify, Pages};
+use super::memory::{verify, Mapped, Pages};
 use super::platform::Holder;
 
 /// How bytes are moved. A read takes every path but the first for the kernel's.
@@ -245,11 +245,13 @@ impl App {
             pages
         };
         match path {
-            Path::Pipe => {
-                Splice::new(host, blocking).add(length, false, |_, length| Ok(memory(length)))
-            }
+            Path::Pipe => Splice::new(host, blocking)
+                .add(length, false, |length| Ok(Mapped(memory(length), None))),
             Path::Buffer => {
-                let handle = host.with(|engine| engine.buffers().add(memory(length), 0..length))?;
+                let handle = host.with(|engine| {
+                    let mapped = engine.context().map(memory(length))?;
+                    engine.buffers().add(mapped, 0..length)
+                })?;
                 let mut request = rdmafd_send_buffer {
                     handle,
                     length: length as u64,

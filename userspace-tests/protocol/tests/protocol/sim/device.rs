@@ -9,13 +9,13 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use rdmafd_protocol::link::event::Completion;
+use rdmafd_protocol::link::event::{Completion, Status, StatusKind};
 use rdmafd_protocol::link::flow::Ticket;
 use rdmafd_protocol::link::verbs::{self, Pages as _};
 use rdmafd_protocol::wire::{Control, Immediate, Kind, Target, MAX_WRITE};
 use rdmafd_protocol::Result;
 
-use super::memory::{verify, Pages};
+use super::memory::{verify, Mapped, Pages};
 
 /// What differs from device to device.
 #[derive(Clone, Copy, Debug)]
@@ -44,11 +44,15 @@ pub enum Entry {
     Sent(Ticket),
     Data(Immediate),
     Control([u8; Control::SIZE]),
+    /// The queue pair has failed.
+    Failed,
 }
 
 #[derive(Debug)]
 pub struct Device {
     pub habits: Habits,
+    /// The number of the link that its queue pair belongs to.
+    pub link: u32,
     /// The rings that the peer may write, by their keys.
     registered: Vec<(u32, Pages)>,
     last_key: u32,
@@ -81,6 +85,7 @@ impl Device {
     pub fn new(habits: Habits) -> Self {
         Self {
             habits,
+            link: 0,
             registered: Vec::new(),
             last_key: 0,
             receives: habits.depth,
@@ -116,7 +121,38 @@ impl Device {
     }
 
     pub fn has_said_last(&self) -> bool {
-        matches!(self.said.last(), Some(Kind::Close | Kind::Reset))
+        matches!(
+            self.said.last(),
+            Some(Kind::Close | Kind::Reset | Kind::Done)
+        )
+    }
+
+    /// Makes a new queue pair, for this link.
+    pub fn renew(&mut self, link: u32) {
+        assert!(self.registered.is_empty(), "a region outlasts its link");
+        *self = Self {
+            link,
+            last_key: self.last_key,
+            ..Self::new(self.habits)
+        };
+    }
+
+    /// Fails the queue pair. All but the first `kept` of the completions that wait are lost.
+    pub fn fail(&mut self, kept: usize) {
+        self.disconnected = true;
+        self.completions.truncate(kept);
+        self.complete(Entry::Failed);
+    }
+
+    /// The link carries another stream from here on.
+    pub fn start_next_stream(&mut self) {
+        assert!(
+            self.registered.is_empty(),
+            "a ring's key outlasts its stream"
+        );
+        assert!(self.occupied.is_empty(), "a request outlasts its stream");
+        self.said.clear();
+        (self.posted_end, self.landed_end) = (0, 0);
     }
 
     pub fn has_completions(&self) -> bool {
@@ -125,7 +161,7 @@ impl Device {
 
     /// Adds an entry to the completion queue.
     pub fn complete(&mut self, entry: Entry) {
-        if !matches!(entry, Entry::Sent(_)) {
+        if !matches!(entry, Entry::Sent(_) | Entry::Failed) {
             self.receives = self.receives.checked_sub(1).expect("receiver not ready");
         }
         self.completions.push_back(entry);
@@ -141,7 +177,9 @@ impl Device {
             (Request::Register(key, pages), _) => self.registered.push((key, pages)),
             (_, None) => {}
             (Request::Send(message), Some(peer)) => {
-                if let Kind::Ring(ring) = message.kind {
+                if let Kind::Ring(ring) | Kind::Open(ring, _) = message.kind {
+                    // Every earlier write has landed, unless this is a new link's first message.
+                    peer.landed_end = message.sent;
                     let valid = self.registered.iter().any(|(key, _)| *key == ring.key());
                     assert!(valid, "a key leaves before it is valid");
                 }
@@ -197,8 +235,8 @@ impl QueuePair {
 
 impl verbs::QueuePair for QueuePair {
     type Pages = Pages;
-    type Mapped = Pages;
-    type PipeBytes = Pages;
+    type Mapped = Mapped;
+    type PipeBytes = Mapped;
     type Region = Region;
 
     fn depth(&self) -> u16 {
@@ -213,19 +251,29 @@ impl verbs::QueuePair for QueuePair {
         2 << 20
     }
 
-    fn map(&self, pages: Pages) -> Result<Pages> {
-        Ok(pages)
+    fn map(&self, pages: Pages) -> Result<Mapped> {
+        Ok(Mapped(pages, Some(self.0.borrow().link)))
     }
 
-    fn gather(&mut self, from: &mut Pages, position: usize, length: usize) -> Result<usize> {
+    fn map_pipe(&self, bytes: &mut Mapped) -> Result {
+        bytes.1 = Some(self.0.borrow().link);
+        Ok(())
+    }
+
+    fn gather(&mut self, from: &mut Mapped, position: usize, length: usize) -> Result<usize> {
         let mut device = self.0.borrow_mut();
+        assert_eq!(
+            from.1,
+            Some(device.link),
+            "memory is not mapped for this device"
+        );
         let used: usize = device.gathered.iter().map(|piece| piece.2).sum();
         let length = length.min(device.habits.gather_limit - used);
-        device.gathered.push((from.clone(), position, length));
+        device.gathered.push((from.0.clone(), position, length));
         Ok(length)
     }
 
-    fn gather_pipe(&mut self, from: &mut Pages, position: usize, length: usize) -> Result<usize> {
+    fn gather_pipe(&mut self, from: &mut Mapped, position: usize, length: usize) -> Result<usize> {
         self.gather(from, position, length)
     }
 
@@ -273,6 +321,7 @@ impl verbs::QueuePair for QueuePair {
         for entry in &batch {
             match entry {
                 Entry::Sent(done) => while device.occupied.pop_front() != Some(*done) {},
+                Entry::Failed => {}
                 _ => device.receives += 1,
             }
         }
@@ -282,6 +331,10 @@ impl verbs::QueuePair for QueuePair {
                 Entry::Sent(ticket) => Completion::Sent(ticket.id),
                 Entry::Data(immediate) => Completion::Immediate(immediate.0),
                 Entry::Control(bytes) => Completion::Message(bytes),
+                Entry::Failed => Completion::SendFailed(Status {
+                    kind: StatusKind::TimedOut,
+                    code: 12,
+                }),
             });
         }
         Ok(count == BATCH)

@@ -4,28 +4,41 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::marker::PhantomData;
+use std::net::IpAddr;
 use std::ops::DerefMut;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use proptest::prelude::*;
-use rdmafd_protocol::link::event::{Event, EventKind};
-use rdmafd_protocol::link::handshake::{own_hello, Command, Handshake, Mailbox};
+use rdmafd_protocol::link::call::{Call, Unverified};
+use rdmafd_protocol::link::event::EventKind;
+use rdmafd_protocol::link::handshake::{own_hello, Command, Mailbox};
 use rdmafd_protocol::link::notifier::{Notifier, Reaper, Word};
+use rdmafd_protocol::link::route::Route;
+use rdmafd_protocol::link::warm::Terms;
 use rdmafd_protocol::options::Options;
 use rdmafd_protocol::session::Role;
 use rdmafd_protocol::stream::actions::{Actions, RUN_SOON};
 use rdmafd_protocol::stream::engine::Engine;
-use rdmafd_protocol::stream::housekeeping::{self, LinkControl};
+use rdmafd_protocol::stream::housekeeping::{Housekeeper, LinkControl};
+use rdmafd_protocol::stream::recovery::Dialler;
+use rdmafd_protocol::stream::relink;
 use rdmafd_protocol::stream::state::State;
 use rdmafd_protocol::stream::wait::{Interruption, Runtime, Sleep};
 use rdmafd_protocol::uapi::{self, rdmafd_status};
-use rdmafd_protocol::wire::{Hello, MIN_RING};
+use rdmafd_protocol::wire::{Hello, Resumption, MIN_RING};
 use rdmafd_protocol::Result;
 
 use super::device::{Device, Habits, QueuePair, Region};
+use super::manager::{Manager, Packet, ADDRESS};
 use super::memory::{Charge, Pages};
 use super::platform::{Plain, Simulated, World};
+
+const RESUMPTION: Resumption = Resumption {
+    port: 1,
+    id: 7,
+    secret: [9; 16],
+};
 
 /// What differs from host to host.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +47,8 @@ pub struct Shape {
     /// The sizes to which the rings may grow, if the application chooses them.
     pub send_ring: Option<u32>,
     pub receive_ring: Option<u32>,
+    /// It can resume a stream, as the first release cannot.
+    pub resumes: bool,
 }
 
 impl Shape {
@@ -48,6 +63,7 @@ impl Shape {
             },
             send_ring: Some(MIN_RING),
             receive_ring: Some(MIN_RING),
+            resumes: true,
         }
     }
 
@@ -61,12 +77,17 @@ impl Shape {
             },
             send_ring: None,
             receive_ring: None,
+            resumes: true,
         }
     }
 
     pub fn with_depth(mut self, depth: u16) -> Self {
         self.habits.depth = depth;
         self
+    }
+
+    pub fn resuming(self, resumes: bool) -> Self {
+        Self { resumes, ..self }
     }
 
     pub fn any() -> impl Strategy<Value = Self> {
@@ -85,15 +106,21 @@ impl Shape {
                 misses_events,
             });
         let ring = || prop::option::weighted(0.7, ring_size());
-        (habits, ring(), ring()).prop_map(|(habits, send_ring, receive_ring)| Self {
-            habits,
-            send_ring,
-            receive_ring,
-        })
+        (habits, ring(), ring(), prop::bool::weighted(0.8)).prop_map(
+            |(habits, send_ring, receive_ring, resumes)| Self {
+                resumes,
+                habits,
+                send_ring,
+                receive_ring,
+            },
+        )
     }
 
     pub fn hello(&self) -> Hello {
-        own_hello(self.habits.depth, self.habits.iwarp)
+        Hello {
+            resumption: self.resumes.then_some(RESUMPTION),
+            ..own_hello(self.habits.depth, self.habits.iwarp)
+        }
     }
 
     /// Its options. A schedule may hold an answer back for any time, so it does not probe.
@@ -137,8 +164,11 @@ pub struct Host {
     pub peer: OnceCell<Weak<Host>>,
     engine: RefCell<Engine<Simulated<Plain>>>,
     notifier: Notifier<Plain>,
-    handshake: RefCell<Handshake>,
-    mailbox: RefCell<Mailbox>,
+    housekeeper: RefCell<Housekeeper>,
+    pub manager: RefCell<Manager>,
+    /// It keeps its link when the stream has ended cleanly, and these are then the terms.
+    pub parks: Cell<bool>,
+    pub parked: Cell<Option<Terms>>,
 
     /// When each worker is to run.
     worker_at: Cell<Option<Duration>>,
@@ -164,8 +194,13 @@ impl Host {
             peer: OnceCell::new(),
             engine: RefCell::new(engine.unwrap()),
             notifier: Notifier::default(),
-            handshake: RefCell::new(Handshake::new(clock.get())),
-            mailbox: RefCell::default(),
+            housekeeper: RefCell::new(Housekeeper::new(clock.get())),
+            manager: RefCell::new(Manager {
+                link: Some(0),
+                ..Manager::default()
+            }),
+            parks: Cell::new(false),
+            parked: Cell::new(None),
             worker_at: Cell::new(None),
             housekeeping_at: Cell::new(None),
             teardown_due: Cell::new(false),
@@ -179,14 +214,26 @@ impl Host {
     pub fn connect(&self, role: Role, peer: Hello) {
         match role {
             Role::Initiator => self.post(EventKind::Resolved),
-            Role::Responder => *self.mailbox.borrow_mut() = Mailbox::request(peer),
+            Role::Responder => self.manager.borrow_mut().mailbox = Mailbox::request(peer),
         }
         self.housekeeping_at.set(Some(self.now()));
         self.housekeep();
         if role == Role::Initiator {
             let reply = peer.reply_to(self.shape.hello()).encode();
-            assert!(self.with(|engine| engine.answered(&self.notifier, &reply)));
+            assert!(self.with(|engine| relink::answered(engine, &self.notifier, &reply)));
         }
+    }
+
+    /// Starts a stream on the link that an `earlier` one has parked.
+    pub fn reuse(mut self, earlier: &Host, terms: Terms) -> Self {
+        self.device = earlier.device.clone();
+        self.lock().context_mut().expect_warm_link();
+        self.manager
+            .borrow_mut()
+            .mailbox
+            .reuse(terms, terms.peer_port().unwrap_or(2));
+        self.housekeeping_at.set(Some(self.now()));
+        self
     }
 
     pub fn now(&self) -> Duration {
@@ -213,14 +260,11 @@ impl Host {
 
     /// An event of the connection manager comes.
     pub fn post(&self, kind: EventKind) {
-        if self.mailbox.borrow_mut().post(
-            Event {
-                kind,
-                code: 0,
-                status: 0,
-            },
-            &[],
-        ) {
+        self.post_with(kind, &[]);
+    }
+
+    fn post_with(&self, kind: EventKind, data: &[u8]) {
+        if self.manager.borrow_mut().post(kind, data) {
             self.housekeeping_at.set(Some(self.now()));
         }
     }
@@ -228,14 +272,68 @@ impl Host {
     /// Has the device carry out up to `most` requests. Each of these returns whether it did anything.
     pub fn execute(&self, most: usize) -> bool {
         let peer = self.peer();
+        if peer.as_ref().is_some_and(|peer| !self.reaches(peer)) {
+            return false;
+        }
+        let packets = peer.as_ref().is_some_and(|peer| self.deliver_packets(peer));
         let mut peer = peer.as_ref().map(|peer| peer.device());
         let mut device = self.device();
-        let connected =
-            !device.disconnected && !peer.as_ref().is_some_and(|peer| peer.disconnected);
+        let is_gone = |peer: &Device| peer.disconnected || peer.link != device.link;
+        let connected = !device.disconnected && !peer.as_deref().is_some_and(is_gone);
         (0..most)
             .take_while(|_| connected && device.execute(peer.as_deref_mut()))
             .count()
             > 0
+            || packets
+    }
+
+    fn reaches(&self, peer: &Host) -> bool {
+        !(self.world.cut_off.get() || peer.world.cut_off.get())
+    }
+
+    /// Sends a packet of the connection manager, which is lost if the peer cannot be reached.
+    fn transmit(&self, packet: Packet) {
+        if self.peer().is_some_and(|peer| self.reaches(&peer)) {
+            self.manager.borrow_mut().outbox.push(packet);
+        }
+    }
+
+    fn deliver_packets(&self, peer: &Host) -> bool {
+        let packets = std::mem::take(&mut self.manager.borrow_mut().outbox);
+        packets
+            .into_iter()
+            .map(|packet| peer.receive(packet))
+            .count()
+            > 0
+    }
+
+    /// Handles a packet of the peer's connection manager.
+    pub fn receive(&self, packet: Packet) {
+        let own = self.manager.borrow().link;
+        match packet {
+            Packet::Request(link, call) => {
+                let has_room = self.manager.borrow().request.is_none();
+                match self.with(|engine| relink::called(engine, call, ADDRESS, has_room)) {
+                    Ok(call) => {
+                        self.manager.borrow_mut().request = Some((link, call));
+                        self.housekeeping_at.set(Some(self.now()));
+                    }
+                    Err(refusal) => self.transmit(Packet::Reject(link, refusal)),
+                }
+            }
+            Packet::Reply(link, data) if own == Some(link) => {
+                self.with(|engine| relink::answered(engine, &self.notifier, &data));
+            }
+            Packet::Reply(link, _) => self.transmit(Packet::Disconnect(link)),
+            Packet::Reject(link, refusal) if own == Some(link) => {
+                self.post_with(EventKind::Rejected, &refusal.encode());
+            }
+            Packet::Disconnect(link) if own == Some(link) => {
+                self.device().disconnected = true;
+                self.post(EventKind::Disconnected);
+            }
+            _ => {}
+        }
     }
 
     /// Handles an interrupt that has been raised. The application is always in `epoll_wait`.
@@ -270,8 +368,8 @@ impl Host {
         if self.teardown_due.take() {
             self.tear_down();
         } else if self.is_due(&self.housekeeping_at) {
-            let (mail, handshake) = (self.mailbox.take(), &mut self.handshake.borrow_mut());
-            let next = housekeeping::run(self, &mut &*self, handshake, mail, None);
+            let mail = self.manager.borrow_mut().mailbox.take();
+            let next = self.housekeeper.borrow_mut().run(self, &mut &*self, mail);
             self.housekeeping_at.set(
                 self.housekeeping_at
                     .get()
@@ -284,13 +382,30 @@ impl Host {
     }
 
     fn tear_down(&self) {
-        self.device().disconnected = true;
-        if let Some(peer) = self.peer() {
-            peer.device().disconnected = true;
-            peer.post(EventKind::Disconnected);
+        let stopped = self.state().has_stopped();
+        if !stopped && self.lock().context().lost_link().is_none() {
+            return;
         }
-        drop(self.with(|engine| engine.detach_link()));
-        self.housekeeping_at.set(None);
+        let terms = self
+            .lock()
+            .context_mut()
+            .take_terms()
+            .filter(|_| self.parks.get());
+        self.parked.set(self.parked.get().or(terms));
+        if self.parked.get().is_none() {
+            self.device().disconnected = true;
+            let link = self.manager.borrow().link;
+            link.inspect(|link| self.transmit(Packet::Disconnect(*link)));
+            self.manager.borrow_mut().set_link(None);
+        }
+        if stopped {
+            drop(self.with(|engine| engine.detach_link()));
+        } else {
+            drop(self.with(|engine| engine.take_lost_link()));
+            self.notifier.disarm();
+            self.with(|engine| engine.unmap());
+        }
+        self.housekeeping_at.set((!stopped).then(|| self.now()));
     }
 
     /// Does everything that needs neither an application nor the passing of time.
@@ -342,9 +457,27 @@ impl Drop for Host {
 
 impl LinkControl<Simulated<Plain>> for &Host {
     fn execute(&mut self, command: Command) -> Result {
-        assert!(matches!(command, Command::Connect | Command::Accept(_)));
-        self.with(|engine| equip(engine, &self.device));
+        let resumption = match command {
+            Command::Connect | Command::Accept(_) => self.shape.hello().resumption,
+            Command::Reuse(terms, _) => Some(terms.resumption),
+            _ => {
+                self.manager.borrow_mut().set_link(Some(u32::MAX));
+                return Ok(());
+            }
+        };
+        self.with(|engine| {
+            resumption.inspect(|own| engine.context_mut().offer_resumption(*own));
+            equip(engine, &self.device);
+        });
         Ok(())
+    }
+
+    fn has_broken_device(&self) -> bool {
+        false
+    }
+
+    fn fallback_deadline(&self) -> Option<Duration> {
+        None
     }
 
     fn create_region(&mut self, size: usize, charge: Charge) -> Result<Region> {
@@ -353,6 +486,80 @@ impl LinkControl<Simulated<Plain>> for &Host {
             "a region is made under the lock"
         );
         Ok(self.device.region(Pages::new(size, Some(charge))))
+    }
+}
+
+impl Dialler for &Host {
+    fn has_link(&self) -> bool {
+        self.manager.borrow().link.is_some()
+    }
+
+    fn is_iwarp(&self) -> bool {
+        self.shape.habits.iwarp
+    }
+
+    fn take_turn(&mut self) -> Result<Option<Route>> {
+        let manager = &mut *self.manager.borrow_mut();
+        manager.end_turn();
+        manager.turn = manager.turns.start();
+        Ok(manager.turn)
+    }
+
+    fn report(&mut self, answered: bool) {
+        let manager = &mut *self.manager.borrow_mut();
+        manager
+            .turn
+            .inspect(|route| manager.turns.report(*route, answered));
+    }
+
+    fn end_turn(&mut self) {
+        self.manager.borrow_mut().end_turn();
+    }
+
+    fn dial(&mut self, _: Route) -> Result<IpAddr> {
+        // The initiator's links have even numbers, and the responder's odd ones.
+        let odd = self.lock().context().session().role() == Role::Responder;
+        {
+            let manager = &mut *self.manager.borrow_mut();
+            manager.dialled.push(self.now());
+            manager.set_link(Some(2 * manager.dialled.len() as u32 + u32::from(odd)));
+        }
+        self.post(EventKind::Resolved);
+        Ok(ADDRESS)
+    }
+
+    fn resolve(&mut self, _: Duration) -> Result {
+        unreachable!("the simulated hosts know their neighbours");
+    }
+
+    fn has_request(&self) -> bool {
+        self.manager.borrow().request.is_some()
+    }
+
+    fn take_request(&mut self) -> Option<Result<Call>> {
+        let manager = &mut *self.manager.borrow_mut();
+        let (link, call) = manager.request.take()?;
+        manager.set_link(Some(link));
+        Some(Ok(call))
+    }
+
+    fn equip(&mut self, probe: bool) -> Result<Hello> {
+        if !probe {
+            self.device().renew(self.manager.borrow().link.unwrap());
+            self.with(|engine| equip(engine, &self.device));
+        }
+        Ok(self.shape.resuming(false).hello())
+    }
+
+    fn send(&mut self, data: &[u8], reply: bool) -> Result {
+        let link = self.manager.borrow().link.unwrap();
+        if reply {
+            self.transmit(Packet::Reply(link, data.to_vec()));
+        } else {
+            self.manager.borrow_mut().requests.push(data.to_vec());
+            self.transmit(Packet::Request(link, Unverified::parse(data).unwrap()));
+        }
+        Ok(())
     }
 }
 

@@ -118,13 +118,27 @@ impl verbs::Pages for Pages {
     }
 }
 
-impl verbs::Mapped<Pages> for Pages {
+/// Pages, and the number of the link whose device they are mapped for.
+#[derive(Clone, Debug)]
+pub struct Mapped(pub Pages, pub Option<u32>);
+
+impl verbs::Mapped<Pages> for Mapped {
+    fn unmapped(pages: Pages) -> Self {
+        Self(pages, None)
+    }
+
     fn pages(&self) -> &Pages {
-        self
+        &self.0
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        Pages::is_same(self, other)
+        self.0.is_same(&other.0)
+    }
+}
+
+impl verbs::PipeBytes for Mapped {
+    fn unmap(&mut self) {
+        self.1 = None;
     }
 }
 

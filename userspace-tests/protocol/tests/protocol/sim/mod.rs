@@ -8,6 +8,7 @@
 pub mod app;
 pub mod device;
 pub mod host;
+pub mod manager;
 pub mod memory;
 pub mod pair;
 pub mod platform;

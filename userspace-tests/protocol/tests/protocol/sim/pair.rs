@@ -2,6 +2,7 @@
 
 //! Two simulated hosts, and schedules that delay anything for any time.
 
+use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -34,6 +35,9 @@ pub enum Step {
     RefuseGrowth(bool),
     Ping,
     Flush,
+    /// Its queue pair fails, and only this many of the completions that wait survive.
+    Fail(usize),
+    CutOff(bool),
 }
 
 impl Step {
@@ -100,6 +104,8 @@ pub fn step(app: &mut App, step: Step) -> bool {
             .clock
             .set(host.now() + Duration::from_millis(millis)),
         Step::RefuseGrowth(refuse) => host.world.refuses_growth.set(refuse),
+        Step::Fail(kept) => host.device().fail(kept),
+        Step::CutOff(cut) => host.world.cut_off.set(cut),
         Step::Ping => host.with(|engine| engine.context_mut().session_mut().ping()),
         Step::Flush => host.with(|engine| engine.context_mut().session_mut().flush()),
     }
@@ -108,6 +114,20 @@ pub fn step(app: &mut App, step: Step) -> bool {
 
 /// The initiator's application and the responder's.
 pub struct Pair(pub [App; 2]);
+
+impl fmt::Debug for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|app| {
+            let (host, sending) = (&app.host, app.host.status().directions[0]);
+            write!(
+                f,
+                "\n{:?} {sending:?} {:?}",
+                host.state(),
+                host.lock().context().session()
+            )
+        })
+    }
+}
 
 impl Pair {
     /// A pair whose handshake has got as far as the first message.
@@ -202,7 +222,7 @@ impl Pair {
             } else {
                 0
             };
-            assert!(idle_rounds < 40, "messages do not die down");
+            assert!(idle_rounds < 40, "messages do not die down: {self:?}");
         }
     }
 
@@ -225,8 +245,8 @@ impl Pair {
     /// Asserts that each application has written all it wanted to, and read all that the other did.
     pub fn assert_whole(&self) {
         for (app, other) in [(&self.0[0], &self.0[1]), (&self.0[1], &self.0[0])] {
-            assert_eq!(app.backlog, 0, "a writer is stuck");
-            assert_eq!(other.read, app.written, "bytes are stranded");
+            assert_eq!(app.backlog, 0, "a writer is stuck: {self:?}");
+            assert_eq!(other.read, app.written, "bytes are stranded: {self:?}");
         }
     }
 }

@@ -3,6 +3,7 @@
 //! The simulated surroundings of a stream.
 
 use std::cell::{Cell, RefCell};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
@@ -16,6 +17,7 @@ use rdmafd_protocol::list::List;
 use rdmafd_protocol::session::Session;
 use rdmafd_protocol::stream::change::Change;
 use rdmafd_protocol::stream::platform::{self, Expense, Platform};
+use rdmafd_protocol::wire::Secret;
 use rdmafd_protocol::Result;
 
 use super::device::QueuePair;
@@ -30,6 +32,8 @@ pub struct World {
     /// The streams that are closed and have bytes left to send.
     pub closing: Rc<Cell<usize>>,
     pub refuses_growth: Cell<bool>,
+    /// No packet gets to or from this host.
+    pub cut_off: Cell<bool>,
     /// All that the stream has reported.
     pub changes: RefCell<Vec<Change>>,
 }
@@ -66,6 +70,12 @@ impl<W: Word> Platform for Simulated<W> {
 
     fn allocate(&self, size: usize, charge: Charge) -> Result<Pages> {
         Ok(Pages::new(size, Some(charge)))
+    }
+
+    fn sign(secret: &Secret, message: &[u8]) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (secret, message).hash(&mut hasher);
+        hasher.finish()
     }
 
     fn report(&self, change: Change, _: &Session) {

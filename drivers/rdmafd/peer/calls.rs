@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Takes the calls with which peers resume their streams.
+//!
+//! They come to a port of the module's own, on every address of a network namespace. So they depend
+//! neither on the listener that a stream came from, nor on the device that it was on.
+
+use crate::{
+    abstractions::{
+        os::{
+            module::Global,
+            task::{now, Net, NetId},
+        },
+        rdma::cm,
+    },
+    common::queues,
+    link::id::{self, CallId},
+    protocol::{link::call::Unverified, session::Role, wire::Refusal},
+};
+use core::{net::IpAddr, time::Duration};
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    sync::{new_mutex, Arc, ArcBorrow, Mutex},
+    workqueue::{impl_has_delayed_work, new_delayed_work, DelayedWork, WorkItem},
+};
+
+/// How long a port stays open after a stream that its peer may not know to have ended. A call is
+/// then told so at once.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// A stream that can be called.
+pub(crate) trait Callee: Send + Sync {
+    /// Takes `request`, which has brought `call` from that address, or says how to refuse it.
+    fn called(
+        self: Arc<Self>,
+        call: Unverified,
+        from: IpAddr,
+        request: &mut cm::Request<'_>,
+    ) -> Result<(), Refusal>;
+}
+
+/// Both ends of a stream have one id, and may be in one namespace. The flag marks the initiator.
+type Name = (NetId, u64, bool);
+
+/// What streams that share a port have in common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Kind {
+    net: NetId,
+    ipv4: bool,
+    iwarp: bool,
+}
+
+struct OpenPort {
+    kind: Kind,
+    id: CallId,
+    users: usize,
+    keep_until: Duration,
+}
+
+pub(crate) static CALLS: Global<Calls> = Global::new();
+
+#[pin_data]
+pub(crate) struct Calls {
+    #[pin]
+    ports: Mutex<KVec<OpenPort>>,
+    #[pin]
+    streams: Mutex<RBTree<Name, Arc<dyn Callee>>>,
+    sweeper: Arc<Sweeper>,
+}
+
+impl Calls {
+    pub(crate) fn new() -> Result<impl PinInit<Self>> {
+        let sweeper = pin_init!(Sweeper { work <- new_delayed_work!("rdmafd::Sweeper") });
+        let sweeper = Arc::pin_init(sweeper, GFP_KERNEL)?;
+        Ok(pin_init!(Self {
+            ports <- new_mutex!(KVec::new()),
+            streams <- new_mutex!(RBTree::new()),
+            sweeper,
+        }))
+    }
+
+    /// Has the worker close the ports that linger. Call it once none has a user.
+    pub(crate) fn close(&self) {
+        let mut ports = self.ports.lock();
+        ports
+            .iter_mut()
+            .for_each(|port| port.keep_until = Duration::ZERO);
+        queues::housekeeping().run_now(self.sweeper.clone());
+    }
+}
+
+/// Closes the ports that are no longer needed.
+#[pin_data]
+struct Sweeper {
+    #[pin]
+    work: DelayedWork<Self>,
+}
+
+impl_has_delayed_work! {
+    impl HasDelayedWork<Self> for Sweeper { self.work }
+}
+
+impl WorkItem for Sweeper {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let mut ports = CALLS.get().ports.lock();
+        ports.retain(|port| port.users > 0 || now() < port.keep_until);
+        if ports.iter().any(|port| port.users == 0) {
+            queues::housekeeping().run_after(this, LINGER);
+        }
+    }
+}
+
+/// Receives the requests of one port.
+struct Switchboard(NetId);
+
+impl Switchboard {
+    fn put_through(&self, request: &mut cm::Request<'_>) -> Result<(), Refusal> {
+        let call = Unverified::parse(request.data()).map_err(|_| Refusal::Malformed)?;
+        let from = request.arrival().ok_or(Refusal::Forbidden)?.peer.ip();
+        let name = (self.0, call.stream(), call.is_for_initiator());
+        let stream = CALLS.get().streams.lock().get(&name).cloned();
+        stream
+            .ok_or(Refusal::UnknownStream)?
+            .called(call, from, request)
+    }
+}
+
+impl cm::Handler for Switchboard {
+    fn event(_: ArcBorrow<'_, Self>, _: cm::Event, _: &[u8]) {}
+
+    fn request(this: ArcBorrow<'_, Self>, request: &mut cm::Request<'_>) {
+        if let Err(refusal) = this.put_through(request) {
+            request.reject(&refusal.encode());
+        }
+    }
+}
+
+/// Keeps a port open for calls.
+pub(crate) struct CallPort {
+    kind: Kind,
+    number: u16,
+    lingers: bool,
+}
+
+impl CallPort {
+    /// The port in `net` for streams that have an address like `local`, on `iwarp` or not.
+    pub(crate) fn open(net: &Net, local: IpAddr, iwarp: bool) -> Result<Self> {
+        let kind = Kind {
+            net: net.id(),
+            ipv4: local.is_ipv4(),
+            iwarp,
+        };
+        let mut ports = CALLS.get().ports.lock();
+        if !ports.iter().any(|port| port.kind == kind) {
+            let handler = Arc::new(Switchboard(kind.net), GFP_KERNEL)?;
+            let id = id::listen_for_calls(net, &handler, kind.ipv4, iwarp)?;
+            ports.push(
+                OpenPort {
+                    kind,
+                    id,
+                    users: 0,
+                    keep_until: Duration::ZERO,
+                },
+                GFP_KERNEL,
+            )?;
+        }
+        let port = ports
+            .iter_mut()
+            .find(|port| port.kind == kind)
+            .ok_or(ENOENT)?;
+        port.users += 1;
+        Ok(Self {
+            kind,
+            number: port.id.port(),
+            lingers: false,
+        })
+    }
+
+    pub(crate) fn number(&self) -> u16 {
+        self.number
+    }
+
+    /// The peer may not know that its stream has ended, so it may call.
+    pub(crate) fn expect_last_call(&mut self) {
+        self.lingers = true;
+    }
+
+    /// Puts calls for the stream `id` through to `stream`. It is `EEXIST` if another has that id.
+    pub(crate) fn list(&self, id: u64, role: Role, stream: Arc<dyn Callee>) -> Result<Listing> {
+        let name = (self.kind.net, id, role == Role::Initiator);
+        let mut streams = CALLS.get().streams.lock();
+        if streams.get(&name).is_some() {
+            return Err(EEXIST);
+        }
+        streams.try_create_and_insert(name, stream, GFP_KERNEL_ACCOUNT)?;
+        Ok(Listing(name))
+    }
+}
+
+impl Drop for CallPort {
+    fn drop(&mut self) {
+        let calls = CALLS.get();
+        let mut ports = calls.ports.lock();
+        let Some(port) = ports.iter_mut().find(|port| port.kind == self.kind) else {
+            return;
+        };
+        port.users -= 1;
+        if self.lingers {
+            port.keep_until = now() + LINGER;
+        }
+        if port.users == 0 {
+            queues::housekeeping().run_now(calls.sweeper.clone());
+        }
+    }
+}
+
+/// Calls reach a stream until this is dropped.
+pub(crate) struct Listing(Name);
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        let stream = CALLS.get().streams.lock().remove(&self.0);
+        drop(stream);
+    }
+}

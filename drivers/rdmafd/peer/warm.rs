@@ -1,0 +1,341 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeps the links that streams have left, so that the next connect needs no new queue pair.
+
+use super::calls::CallPort;
+use crate::{
+    abstractions::os::{
+        module::Global,
+        parameters,
+        task::{now, NetId, User},
+        work,
+    },
+    common::{
+        identity::Owner,
+        options::Options,
+        queues,
+        quota::{Charge, Resource},
+    },
+    link::{Disconnecting, Handler, Link, QueuePair, QUEUE_MEMORY},
+    protocol::{
+        endpoint::port::Arrival,
+        link::warm::{idle_limit, Terms},
+        session::Role,
+        stream::sizing,
+    },
+};
+use core::{net::SocketAddr, time::Duration};
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Arc, ArcBorrow, Mutex},
+    time::{delay::fsleep, Delta},
+    workqueue::{
+        impl_has_delayed_work, impl_has_work, new_delayed_work, new_work, DelayedWork, Work,
+        WorkItem,
+    },
+};
+
+/// The ids of the work items.
+const WATCH: u64 = 0;
+const TEARDOWN: u64 = 1;
+
+/// A connected link that has no stream. Dropping it destroys it, and may sleep for long.
+pub(crate) struct WarmLink {
+    pub(crate) queue_pair: QueuePair,
+    pub(crate) link: Link,
+    pub(crate) terms: Terms,
+    pub(crate) call_port: CallPort,
+}
+
+/// What a connect must have in common with the one that made a link, to have that link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Destination {
+    net: NetId,
+    user: User,
+    /// It has no port.
+    local: SocketAddr,
+    peer: SocketAddr,
+    traffic_class: Option<u8>,
+    allows_iwarp: bool,
+}
+
+impl Destination {
+    pub(crate) fn new(
+        owner: &Owner,
+        options: &Options,
+        mut local: SocketAddr,
+        peer: SocketAddr,
+    ) -> Self {
+        local.set_port(0);
+        Self {
+            net: owner.net().id(),
+            user: owner.user(),
+            local,
+            peer,
+            traffic_class: options.traffic_class,
+            allows_iwarp: !options.allow_tcp(),
+        }
+    }
+}
+
+/// The port that a responder's link came to.
+pub(crate) trait Acceptor: Send + Sync {
+    /// Whether anyone still has the port.
+    fn is_bound(&self) -> bool;
+
+    /// Makes every check of a new connection, and takes `link` out if the `arrival` passes them.
+    fn reopen(self: Arc<Self>, arrival: &Arrival, link: &mut Option<WarmLink>);
+}
+
+/// Where a link's next stream would come from.
+#[derive(Clone)]
+pub(crate) enum End {
+    Initiator(Destination),
+    Responder(Arc<dyn Acceptor>, Arrival),
+}
+
+impl End {
+    fn role(&self) -> Role {
+        match self {
+            Self::Initiator(_) => Role::Initiator,
+            Self::Responder(..) => Role::Responder,
+        }
+    }
+}
+
+/// A warm link, from when a stream leaves it until another takes it or it has been destroyed.
+#[pin_data]
+struct Parked {
+    end: End,
+    net: NetId,
+    account: User,
+    expires: Duration,
+    #[pin]
+    state: Mutex<(Option<WarmLink>, Option<Disconnecting>)>,
+    #[pin]
+    watch: DelayedWork<Self, WATCH>,
+    #[pin]
+    teardown: Work<Self, TEARDOWN>,
+}
+
+impl_has_delayed_work! {
+    impl HasDelayedWork<Self, WATCH> for Parked { self.watch }
+}
+
+impl_has_work! {
+    impl HasWork<Self, TEARDOWN> for Parked { self.teardown }
+}
+
+struct Entry {
+    parked: Arc<Parked>,
+    /// Whoever takes this away decides the link's fate.
+    charge: Option<Charge>,
+}
+
+#[derive(Default)]
+struct Table {
+    /// The oldest comes first.
+    entries: KVVec<Entry>,
+    /// The module is being unloaded.
+    closed: bool,
+}
+
+pub(crate) static WARM_LINKS: Global<WarmLinks> = Global::new();
+
+#[pin_data]
+pub(crate) struct WarmLinks {
+    #[pin]
+    table: Mutex<Table>,
+}
+
+impl WarmLinks {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self { table <- new_mutex!(Table::default()) })
+    }
+
+    /// Keeps a link at the expense of its last stream's `owner`, or gives it back.
+    ///
+    /// As a larger ring is, it is refused well before the owner's quota is used up.
+    pub(crate) fn park(&self, owner: &Owner, end: End, link: WarmLink) -> Option<WarmLink> {
+        let (account, limit) = (
+            owner.account(),
+            sizing::growth_limit(Resource::Memory.limit()),
+        );
+        let prepare = || -> Result<_> {
+            let charge = account.charge_within(Resource::Memory, QUEUE_MEMORY, limit)?;
+            let parked = pin_init!(Parked {
+                expires: now() + idle_limit(end.role()),
+                end,
+                net: owner.net().id(),
+                account: account.user(),
+                state <- new_mutex!((None, None)),
+                watch <- new_delayed_work!("rdmafd::Parked::watch"),
+                teardown <- new_work!("rdmafd::Parked::teardown"),
+            });
+            Ok((Arc::pin_init(parked, GFP_KERNEL)?, Some(charge)))
+        };
+        let Ok((parked, charge)) = prepare() else {
+            return Some(link);
+        };
+        let mut state = parked.state.lock();
+        {
+            let entries = &mut self.table.lock().entries;
+            let is_own =
+                |own: &&Entry| own.parked.account == account.user() && own.charge.is_some();
+            let has_room =
+                entries.iter().filter(is_own).count() < parameters::warm_links() as usize;
+            let entry = Entry {
+                parked: parked.clone(),
+                charge,
+            };
+            if !has_room || parameters::drain() || entries.push(entry, GFP_KERNEL).is_err() {
+                return Some(link);
+            }
+        }
+        state.0.insert(link).link.set_handler(parked.clone());
+        parked.look(&mut state.0);
+        None
+    }
+
+    /// Takes the link to `destination` that was parked last. Give it a handler.
+    pub(crate) fn take(&self, destination: Destination) -> Option<WarmLink> {
+        let parked = {
+            let entries = &mut self.table.lock().entries;
+            let index = entries.iter().rposition(|own| {
+                own.charge.is_some()
+                    && matches!(own.parked.end, End::Initiator(to) if to == destination)
+            })?;
+            entries.remove(index).ok()?.parked
+        };
+        let link = parked.state.lock().0.take();
+        work::cancel::<_, WATCH>(&parked);
+        link
+    }
+
+    /// Gives back at once the quota that the links of `account` take, and says whether there was any.
+    pub(crate) fn yield_to(&self, account: User) -> bool {
+        self.evict(|parked| parked.account == account)
+    }
+
+    /// Destroys the links that came to a port, which a listener has left.
+    pub(crate) fn leave_port(&self, net: NetId, port: u16) {
+        self.evict(|parked| {
+            let is_ours = |arrival: &Arrival| parked.net == net && arrival.local.port() == port;
+            matches!(&parked.end, End::Responder(_, arrival) if is_ours(arrival))
+        });
+    }
+
+    /// Destroys every link, and waits for that. Call it once there are no streams.
+    pub(crate) fn close(&self) {
+        {
+            let mut table = self.table.lock();
+            table.closed = true;
+            for entry in &mut table.entries {
+                entry.charge = None;
+                queues::teardown().run::<_, TEARDOWN>(entry.parked.clone());
+            }
+        }
+        while !self.table.lock().entries.is_empty() {
+            fsleep(Delta::from_millis(1));
+        }
+    }
+
+    fn evict(&self, chosen: impl Fn(&Parked) -> bool) -> bool {
+        let mut any = false;
+        for entry in &mut self.table.lock().entries {
+            if chosen(&entry.parked) && entry.charge.take().is_some() {
+                queues::teardown().run::<_, TEARDOWN>(entry.parked.clone());
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// Returns true if the caller is the one to decide what becomes of the link.
+    fn claim(&self, parked: &Arc<Parked>) -> bool {
+        let entries = &mut self.table.lock().entries;
+        let own = entries
+            .iter_mut()
+            .rfind(|own| Arc::ptr_eq(&own.parked, parked));
+        own.is_some_and(|own| own.charge.take().is_some())
+    }
+
+    fn remove(&self, parked: &Arc<Parked>) {
+        work::cancel::<_, WATCH>(parked);
+        self.table
+            .lock()
+            .entries
+            .retain(|own| !Arc::ptr_eq(&own.parked, parked));
+    }
+}
+
+impl Parked {
+    /// Goes on waiting, hands the link to the stream that has been opened on it, or gives it up.
+    fn look(self: &Arc<Self>, slot: &mut Option<WarmLink>) {
+        let (links, Some(warm)) = (WARM_LINKS.get(), slot.as_mut()) else {
+            return;
+        };
+        let good = now() < self.expires
+            && warm.link.is_connected()
+            && !matches!(&self.end, End::Responder(port, _) if !port.is_bound())
+            && warm.terms.watch(self.end.role(), &mut warm.queue_pair);
+        let peer_port = warm.terms.peer_port().filter(|_| good);
+        if good && peer_port.is_none() {
+            let left = self.expires.saturating_sub(now());
+            return queues::housekeeping().run_after::<_, WATCH>(self.clone(), left);
+        }
+        if !links.claim(self) {
+            return;
+        }
+        if let (End::Responder(port, mut arrival), Some(peer_port)) = (self.end.clone(), peer_port)
+        {
+            arrival.peer.set_port(peer_port);
+            port.reopen(&arrival, slot);
+        }
+        // The initiator of a stream that is refused makes a new link, and learns the reason there.
+        match slot {
+            Some(_) => queues::teardown().run::<_, TEARDOWN>(self.clone()),
+            None => links.remove(self),
+        }
+    }
+}
+
+impl Handler for Parked {
+    fn interrupt(self: ArcBorrow<'_, Self>) {
+        Arc::from(self).wake();
+    }
+
+    fn wake(self: Arc<Self>) {
+        queues::housekeeping().run_now::<_, WATCH>(self);
+    }
+}
+
+impl WorkItem<WATCH> for Parked {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        match &mut *this.state.lock() {
+            (_, Some(_)) => queues::teardown().run::<_, TEARDOWN>(this.clone()),
+            (link, None) => this.look(link),
+        }
+    }
+}
+
+impl WorkItem<TEARDOWN> for Parked {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let (link, disconnecting) = &mut *this.state.lock();
+        if let Some(warm) = link.take() {
+            *disconnecting = warm.link.destroy(warm.queue_pair, true);
+        }
+        let left = disconnecting.as_ref().and_then(Disconnecting::time_left);
+        match left.filter(|_| !WARM_LINKS.get().table.lock().closed) {
+            Some(left) => queues::housekeeping().run_after::<_, WATCH>(this.clone(), left),
+            None => {
+                *disconnecting = None;
+                WARM_LINKS.get().remove(&this);
+            }
+        }
+    }
+}
