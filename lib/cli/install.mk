@@ -3,3 +3,4 @@
 
 files += $(call into,$(LIBDIR)/wireshark/plugins,lib/cli/wireshark/rdmafd.lua)
 files += $(call into,$(DATADIR)/rdmafd,lib/cli/monitoring/*)
+files += $(call into,$(PREFIX)/lib/systemd/system,packaging/*.service)

@@ -96,7 +96,7 @@ class Doctor(CliCase):
         run(*inside, "ip", "link", "set", netdev, "down")
         shell(*self.diagnose("rxe2/1 .* is down", *inside), prefix=inside)
         # Linux 7.3's rxe does not recover from that by itself.
-        shell(*self.diagnose("rxe2/1 .* has not worked since", *inside), prefix=inside)
+        shell(*self.diagnose("rxe2/1 .* has stopped its queue pair 1", *inside), prefix=inside)
         wait_for("health", lambda: not output(*inside, "rdmafd", "doctor", "-q", status=None))
 
         server = self.start(*listen)

@@ -292,14 +292,13 @@ class Stuck(LsCase):
         patient = 10 * DEADLINE * 10**6
         stopped, reader = self.connect_to_reader(patient)
         cut, _ = self.connect_to_reader(patient)
-        doomed, _ = self.connect_to_reader(0)
+        doomed, _ = self.connect_to_reader(8 * 10**6)
 
         def is_stuck(endpoint, pattern):
             found = re.search(r"send: waiting=(\w+) idle=([\d.]+)s (.*)", self.info()[endpoint.id])
             return float(found[2]) >= 1 and re.match(pattern, f"{found[1]} {found[3]}")
 
         stopped_reader = "credit credit=0 in-flight=0 "
-        dead_link = "network credit=[1-9][0-9]* in-flight=[1-9]"
 
         reader.send_signal(signal.SIGSTOP)
         wait_for("no credit", lambda: stopped.fill() == 0 and is_stuck(stopped, stopped_reader))
@@ -310,11 +309,18 @@ class Stuck(LsCase):
         self.addCleanup(run, "tc", "qdisc", "del", *qdisc)
         os.write(cut.fd, b"lost")
         os.write(doomed.fd, b"lost")
-        wait_for("an unanswered request", lambda: is_stuck(cut, dead_link))
+        wait_for("a suspension", lambda: is_stuck(cut, "resume "))
         self.assertTrue(is_stuck(stopped, stopped_reader))
+        self.assertRegex(
+            self.info()[cut.id], r"suspended: for=[\d.]+s kind=completion\n.*RETRY_EXC"
+        )
+        self.assertRegex(output("rdmafd", "ls"), rf"{cut.id} +suspended\(\d+s\)")
 
         wait_for("a failure", lambda: "failure:" in self.info()[doomed.id])
         doomed.close()
         record = self.info()[doomed.id]
-        self.assertRegex(record, "failure: error=ETIMEDOUT kind=completion\n.*RETRY_EXC_ERR")
+        self.assertRegex(record, "failure: error=ETIMEDOUT kind=timeout")
         wait_for("a mere record", lambda: doomed.id not in table(output("rdmafd", "ls")))
+
+        run("tc", "qdisc", "change", *qdisc, "netem", "loss", "0%")
+        wait_for("a resume", lambda: "resumes=1" in self.info()[cut.id])

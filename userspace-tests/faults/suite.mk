@@ -2,11 +2,16 @@
 
 cargo-packages := rdmafd-faults
 product := none
+outage.product := cli
 deadline := 300
 
-guest-tests := network removal kill reload vanish allocation
+guest-tests := network outage provider measure removal kill reload vanish allocation
 $(foreach test,$(guest-tests),$(eval $(test).command := rdmafd-faults $(test)))
 
 two-guests := vanish
 debug-only := allocation
-soak := network removal kill reload allocation
+quick := provider
+siw := provider
+alone := provider
+on-request := measure
+soak := network outage removal kill reload allocation

@@ -17,7 +17,7 @@ def moved(entry, counter):
     return entry["send"][counter] + entry["receive"][counter]
 
 
-class PostgreSQL(ProgramCase):
+class Cluster(ProgramCase):
     def setUp(self):
         super().setUp()
         run("tar", "-C", self.dir, "-xf", os.environ["CLUSTER"])
@@ -33,13 +33,6 @@ class PostgreSQL(ProgramCase):
         wait_for("start-up", lambda: "ready to accept connections" in log.read_text())
         self.server = ["-h", LOCAL, "-p", self.port, "-U", "postgres", "-d", "postgres"]
 
-    def test_pgbench_balances_and_a_busy_backend_is_fast(self):
-        with self.over_rdma(payload=BUSY_BYTES, connections=5):
-            report = output(*CLIENT, BIN / "pgbench", *self.server, "-n", "-c3", "-t20")
-            self.assertIn("actually processed: 60/60", report)
-            self.check_books(transactions=60)
-            self.check_busy_backend()
-
     def check_books(self, transactions):
         query = """
             SELECT count(*), sum(delta),
@@ -52,6 +45,15 @@ class PostgreSQL(ProgramCase):
         self.assertEqual(int(count), transactions)
         self.assertEqual(len(set(sums)), 1, books)
         self.assertTrue(rows == [str(aid) for aid in range(1, 10001)], "wrong rows")
+
+
+class PostgreSQL(Cluster):
+    def test_pgbench_balances_and_a_busy_backend_is_fast(self):
+        with self.over_rdma(payload=BUSY_BYTES, connections=5):
+            report = output(*CLIENT, BIN / "pgbench", *self.server, "-n", "-c3", "-t20")
+            self.assertIn("actually processed: 60/60", report)
+            self.check_books(transactions=60)
+            self.check_busy_backend()
 
     def check_busy_backend(self):
         pgbench = self.start(*CLIENT, BIN / "pgbench", *self.server, "-n", "-S", "-T3600")

@@ -134,9 +134,12 @@ int main(int argc, char **argv)
 	}
 	puts("idle");
 	struct rdmafd_option silence = { .name = RDMAFD_OPT_KEEPALIVE };
-	struct rdmafd_option limit = { .name = RDMAFD_OPT_PEER_TIMEOUT };
+	struct rdmafd_option limit = {
+		.name = keepalive ? RDMAFD_OPT_IDLE_TIMEOUT : RDMAFD_OPT_PEER_TIMEOUT
+	};
 	if (!ioctl(fd, RDMAFD_IOC_GET_OPTION, &silence) && !ioctl(fd, RDMAFD_IOC_GET_OPTION, &limit))
-		CHECK(limit.value == 2000000 && (unanswered || silence.value == 1000000));
+		CHECK(keepalive ? limit.value == 3000000 && silence.value == 1000000 :
+				  limit.value == 2000000);
 	while (unanswered && send(fd, "x", 1, MSG_NOSIGNAL) == 1)
 		usleep(50000);
 	CHECK((unanswered || read(fd, &(char){ 0 }, 1) == -1) && errno == ETIMEDOUT);

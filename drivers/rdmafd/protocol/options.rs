@@ -141,7 +141,10 @@ impl Options {
             uapi::RDMAFD_OPT_SEND_TIMEOUT => self.send_timeout = timeout,
             uapi::RDMAFD_OPT_RECEIVE_TIMEOUT => self.receive_timeout = timeout,
             uapi::RDMAFD_OPT_CONNECT_TIMEOUT => self.connect_timeout = timeout.ok_or(EINVAL)?,
-            uapi::RDMAFD_OPT_KEEPALIVE => (self.keepalive, self.keepalive_chosen) = (timeout, timeout != Some(DEFAULT_KEEPALIVE)),
+            uapi::RDMAFD_OPT_KEEPALIVE => {
+                (self.keepalive, self.keepalive_chosen) =
+                    (timeout, timeout != Some(DEFAULT_KEEPALIVE))
+            }
             uapi::RDMAFD_OPT_IDLE_TIMEOUT => self.idle_timeout = timeout,
             uapi::RDMAFD_OPT_PEER_TIMEOUT => self.peer_timeout = timeout,
             uapi::RDMAFD_OPT_LINGER => self.linger = time(value),

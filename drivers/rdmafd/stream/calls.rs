@@ -19,19 +19,17 @@ use crate::{
         uapi,
     },
     link::take_pipe_bytes,
-    protocol::{
-        stream::{
-            actions::Step,
-            buffers::MAX_LENGTH,
-            lazy::{self, Trigger},
-            platform::Holder as _,
-            poller,
-            read::{read, Read},
-            sizing,
-            state::{HeldBy, Phase},
-            wait::{self, wait, Blocking, Interruption, Runtime},
-            write,
-        },
+    protocol::stream::{
+        actions::Step,
+        buffers::MAX_LENGTH,
+        lazy::{self, Trigger},
+        platform::Holder as _,
+        poller,
+        read::{read, Read},
+        sizing,
+        state::{HeldBy, Phase},
+        wait::{self, wait, Blocking, Interruption, Runtime},
+        write,
     },
 };
 use core::time::Duration;

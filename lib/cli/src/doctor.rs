@@ -8,13 +8,12 @@ mod module;
 mod network;
 
 use std::fmt::Write;
-use std::path::Path;
 use std::process::ExitCode;
 
 use nix::unistd::geteuid;
 
 use crate::error::Result;
-use crate::text::{self, harmless};
+use crate::text::{self, harmless, read};
 
 const MODPROBE_FILE: &str = "/etc/modprobe.d/rdmafd.conf";
 const PARAMETERS: &str = "/sys/module/rdmafd/parameters";
@@ -140,9 +139,4 @@ fn quote(word: &str) -> String {
         Ok(quoted) if shown == word => quoted.into(),
         _ => format!("$'{}'", shown.replace('\'', r"\x27")),
     }
-}
-
-/// The text of a small file in procfs or sysfs.
-fn read(path: impl AsRef<Path>) -> Option<String> {
-    Some(std::fs::read_to_string(path).ok()?.trim().into())
 }

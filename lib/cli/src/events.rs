@@ -15,13 +15,15 @@ use crate::snapshot::report::{errno_name, Address, Failure};
 use crate::text::{self, or_dash};
 use crate::{duration, filter, snapshot};
 
-const KINDS: [Kind; 6] = [
+const KINDS: [Kind; 8] = [
     Kind::Connect,
     Kind::Accept,
     Kind::Fallback,
     Kind::Failure,
     Kind::Rejection,
     Kind::Close,
+    Kind::Suspend,
+    Kind::Resume,
 ];
 
 #[derive(clap::Args)]

@@ -13,9 +13,11 @@ mod filter;
 #[cfg(test)]
 mod generated;
 mod kill;
+mod links;
 mod ls;
 mod netcat;
 mod program;
+mod renew;
 mod run;
 mod shim;
 mod snapshot;
@@ -58,6 +60,8 @@ enum Command {
     Kill(kill::Args),
     /// Check this host, and print the command that fixes each problem
     Doctor(doctor::Args),
+    /// Replace soft RoCE links that can make no more connections
+    Renew(renew::Args),
     /// Test and measure RDMA between two hosts, and write a report; run it on both
     Check(check::Args),
 }
@@ -74,6 +78,7 @@ fn main() -> ExitCode {
         Command::Stat(args) => stat::run(args).map(succeed),
         Command::Kill(args) => kill::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Renew(args) => renew::run(args).map(succeed),
         Command::Check(args) => check::run(args),
     };
     outcome.unwrap_or_else(error::Error::report)

@@ -79,6 +79,18 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = checked(Variable::BusyPoll))]
     busy_poll: Option<String>,
 
+    /// Let a reply wait for the program's next read or poll, which saves it a system call
+    ///
+    /// A program that writes and then computes has its write delayed, by 4 ms and a tick at most.
+    #[arg(long)]
+    lazy_kick: bool,
+
+    /// Give each process a thread that sends and receives for it, so that it makes no system calls
+    ///
+    /// The thread takes a whole CPU while a connection is busy, and none otherwise.
+    #[arg(long)]
+    poller: bool,
+
     /// The name that the program sees as its own. The shim passes this for a program's child.
     #[arg(long, hide = true, allow_hyphen_values = true)]
     argv0: Option<OsString>,
@@ -113,6 +125,8 @@ impl Args {
             Variable::SendRing => self.send_ring.clone(),
             Variable::ReceiveRing => self.receive_ring.clone(),
             Variable::BusyPoll => self.busy_poll.clone(),
+            Variable::LazyKick => switch(self.lazy_kick),
+            Variable::Poller => switch(self.poller),
             Variable::FrontEnd => self.front_end.clone(),
             Variable::Command | Variable::Helper | Variable::Sandboxed | Variable::Warned => None,
         }

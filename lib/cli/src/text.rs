@@ -92,6 +92,11 @@ pub fn columns(rows: &[Vec<String>]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
+/// The text of a small file in procfs or sysfs.
+pub fn read(path: impl AsRef<std::path::Path>) -> Option<String> {
+    Some(std::fs::read_to_string(path).ok()?.trim().into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -17,11 +17,10 @@ use crate::dispatch::dispatch;
 use crate::raw::{copy_in, syscall, Output, ProgramFd};
 use crate::settings::settings;
 use crate::store::{Store, SECOND};
-use crate::{ancillary, live_options, Result};
+use crate::{ancillary, live_options, process, Result};
 
-/// The kernel's defaults for `Opt::Keepalive`, for an unanswered probe and for `Opt::ConnectTimeout`.
+/// The kernel's defaults for `Opt::Keepalive` and for `Opt::ConnectTimeout`.
 const KEEPALIVE: u64 = 30 * SECOND;
-const PROBE_TIMEOUT: u64 = 15 * SECOND;
 const CONNECT_TIMEOUT: u64 = 30 * SECOND;
 
 // From <asm-generic/socket.h>. With a 64-bit `long`, the new timeouts have the old ones' layout.
@@ -32,6 +31,10 @@ const SO_SNDTIMEO_NEW: c_int = 67;
 
 /// Applies the user's settings to a new endpoint.
 pub fn configure(endpoint: Endpoint<'_>, settings: &Settings) -> Result<()> {
+    // A process that makes no connection gets no thread, and one that cannot have it does without.
+    if settings.poller && process::may_lease() && !process::in_vfork_child() {
+        let _ = rdmafd::poller::start();
+    }
     let mut options = settings.options();
     options.try_for_each(|(option, value)| endpoint.set_option(option, value))
 }
@@ -54,6 +57,7 @@ pub fn copy(from: Endpoint<'_>, to: Endpoint<'_>) -> Result<()> {
         Opt::ConnectTimeout,
         Opt::Keepalive,
         Opt::PeerTimeout,
+        Opt::IdleTimeout,
         Opt::Linger,
         Opt::CloseWait,
         Opt::DeferAccept,
@@ -62,6 +66,7 @@ pub fn copy(from: Endpoint<'_>, to: Endpoint<'_>) -> Result<()> {
         Opt::UnsentLowat,
         Opt::PacingRate,
         Opt::BusyPoll,
+        Opt::LazyKick,
         Opt::FallbackTimeout,
     ]
     .into_iter()
@@ -75,20 +80,21 @@ fn connect_timeout(retries: u64) -> u64 {
 
 /// Sets when a silent peer is probed, and when it is given up.
 ///
-/// TCP's values apply where they are the shorter. Nothing tells an idle queue pair that its peer
-/// has crashed, and a longer timeout would also slow the resending of a lost packet.
+/// A probe leaves after 30 s at the latest, since nothing else tells an idle queue pair that its
+/// peer has crashed. One that goes unanswered ends the connection only when TCP's would have.
 fn pass_on_liveness(store: &Store<'_>) -> Result<()> {
     let tcp = |name| store.number(IPPROTO_TCP, name);
-    let (mut silence, mut timeout) = (KEEPALIVE, tcp(libc::TCP_USER_TIMEOUT)? * 1000);
+    let timeout = tcp(libc::TCP_USER_TIMEOUT)? * 1000;
+    let (mut silence, mut idle) = (KEEPALIVE, if timeout == 0 { 0 } else { u64::MAX });
     if store.number(SOL_SOCKET, libc::SO_KEEPALIVE)? != 0 {
-        silence = silence.min(tcp(libc::TCP_KEEPIDLE)? * SECOND);
+        let first_probe = tcp(libc::TCP_KEEPIDLE)? * SECOND;
         let probing = tcp(libc::TCP_KEEPINTVL)? * tcp(libc::TCP_KEEPCNT)? * SECOND;
-        if timeout == 0 && probing < PROBE_TIMEOUT {
-            timeout = probing;
-        }
+        silence = silence.min(first_probe);
+        idle = first_probe + if timeout == 0 { probing } else { timeout };
     }
     store.endpoint.set_option(Opt::Keepalive, silence)?;
-    store.endpoint.set_option(Opt::PeerTimeout, timeout)
+    store.endpoint.set_option(Opt::PeerTimeout, timeout)?;
+    store.endpoint.set_option(Opt::IdleTimeout, idle)
 }
 
 /// A socket timeout in microseconds. A negative one does not wait, and zero waits for ever.

@@ -38,6 +38,10 @@ named_values! {
         Rejection = RDMAFD_EVENT_REJECTION, "rejection";
         /// The last descriptor of an RDMA connection has been closed.
         Close = RDMAFD_EVENT_CLOSE, "close";
+        /// A connection has lost its link, and waits for another.
+        Suspend = RDMAFD_EVENT_SUSPEND, "suspend";
+        /// It goes on over a new link.
+        Resume = RDMAFD_EVENT_RESUME, "resume";
     }
 }
 

@@ -94,6 +94,8 @@ named_values! {
         Network = RDMAFD_WAITING_NETWORK, "network";
         /// The connection is not ready yet.
         Handshake = RDMAFD_WAITING_HANDSHAKE, "handshake";
+        /// The stream has lost its link, and is suspended until it has another.
+        Resume = RDMAFD_WAITING_RESUME, "resume";
     }
 }
 
@@ -132,6 +134,8 @@ named_values! {
         Draining = RDMAFD_FAILURE_DRAINING, "draining";
         /// The device lacks fast registration.
         UnfitDevice = RDMAFD_FAILURE_UNFIT_DEVICE, "unfit-device";
+        /// The device's queue pair 1 is in error, so it can make no connection.
+        BrokenDevice = RDMAFD_FAILURE_BROKEN_DEVICE, "broken-device";
         /// An operator has reset it.
         Killed = RDMAFD_FAILURE_KILLED, "killed";
         /// The listener serves RDMA, but this client came over TCP.
@@ -276,6 +280,10 @@ pub struct Counters {
     pub rejections: u64,
     /// Connections reset because the peer broke the protocol.
     pub protocol_errors: u64,
+    /// Times that a stream went on over a new link.
+    pub resumes: u64,
+    /// The part of `connections` that needed no new link.
+    pub warm_connections: u64,
 }
 
 impl From<&rdmafd_counters> for Counters {
@@ -295,6 +303,8 @@ impl From<&rdmafd_counters> for Counters {
             fallbacks: raw.fallbacks,
             rejections: raw.rejections,
             protocol_errors: raw.protocol_errors,
+            resumes: raw.resumes,
+            warm_connections: raw.warm_connections,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::process::{self, Command, Stdio};
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::Instant;
 
 use rdmafd::{Listener, Options, Stream};
@@ -35,6 +35,10 @@ fn batch(tool: &str, script: &str) -> String {
 pub struct Device(String);
 
 impl Device {
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
     pub fn exists(&self) -> bool {
         Path::new("/sys/class/infiniband").join(&self.0).exists()
     }
@@ -49,6 +53,15 @@ impl Drop for Device {
         if self.exists() {
             self.delete();
         }
+    }
+}
+
+/// `rdmafd renew --watch`, until this is dropped.
+pub struct Renewer(process::Child);
+
+impl Drop for Renewer {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
 }
 
@@ -86,14 +99,25 @@ impl Host {
         );
     }
 
+    pub fn renew_when_broken(&self) -> Renewer {
+        let mut command = Command::new("rdmafd");
+        command.args(["renew", "--watch", &self.device.0]);
+        Renewer(self.namespace.within(|| command.spawn().unwrap()))
+    }
+
     /// Shapes what this host sends.
     ///
     /// rxe ends a queue pair when the interface refuses a packet, as it does while a queue is being
     /// attached. So call this first before there is traffic.
     pub fn netem(&self, netdev: &str, parameters: &str) {
+        let limit = if parameters.contains("limit") {
+            ""
+        } else {
+            "limit 10000 "
+        };
         self.run(
             "tc",
-            &format!("qdisc replace dev {netdev} root netem limit 10000 {parameters}"),
+            &format!("qdisc replace dev {netdev} root netem {limit}{parameters}"),
         );
     }
 }
@@ -107,6 +131,8 @@ pub enum Wiring {
     Vlan,
     /// By an active-backup bond, with these further options, of eth0 and eth1.
     Bond(&'static str),
+    /// Not yet.
+    None,
 }
 
 pub const PLAIN: Wiring = Wiring::Plain([4200; 2]);
@@ -123,6 +149,8 @@ pub struct Fabric {
 impl Fabric {
     pub fn new(wiring: Wiring, options: &Options) -> Self {
         let (near, far) = (Host::new(1), Host::new(2));
+        // A stream that closes as its fabric goes would wait for the default 15 minutes.
+        let options = options.clone().linger(wait_limit() / 8).clone();
         let listener = near.namespace.within(|| options.bind("0.0.0.0:0").unwrap());
         let address = (near.ip, listener.local_addr().unwrap().port()).into();
         let fabric = Self {
@@ -130,10 +158,61 @@ impl Fabric {
             far,
             listener,
             address,
-            options: options.clone(),
+            options,
         };
         fabric.wire(wiring);
         fabric
+    }
+
+    /// A plain fabric that can be shaped under traffic.
+    pub fn shapeable(options: &Options) -> Self {
+        let fabric = Self::new(PLAIN, options);
+        fabric.shape("");
+        fabric
+    }
+
+    /// Shapes both directions at once. If one stayed open, the end that gave up first would reset the other.
+    pub fn shape(&self, parameters: &str) {
+        thread::scope(|scope| {
+            for host in [&self.near, &self.far] {
+                scope.spawn(|| host.netem("eth0", parameters));
+            }
+        });
+    }
+
+    /// Joins each host's eth0 and eth1 to a router, which is returned with the devices of eth1.
+    pub fn lay_router(&self) -> (Namespace, [Device; 2]) {
+        const ROUTER: &str = "10.255.255.254";
+        let router = Namespace::create();
+        router.within(|| std::fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap());
+        let spares = [&self.near, &self.far].map(|host| {
+            let spare = Device(format!("{}b", host.device.0));
+            for (card, ip) in [host.ip.to_string(), format!("{}0", host.ip)]
+                .iter()
+                .enumerate()
+            {
+                let (port, namespace) = (ip.replace('.', "_"), host.namespace.path());
+                let script = format!(
+                    "link add {port} up type veth peer name eth{card} netns {namespace}
+                     address add {ROUTER}/32 dev {port}
+                     route add {ip} dev {port}"
+                );
+                router.within(|| batch("ip", &script));
+                let script = format!(
+                    "link set eth{card} up
+                     address add {ip}/32 dev eth{card}
+                     route add default via {ROUTER} dev eth{card} onlink metric {card}"
+                );
+                host.run("ip", &script);
+            }
+            host.add_device("eth0");
+            host.run(
+                "rdma",
+                &format!("link add {} type rxe netdev eth1", spare.0),
+            );
+            spare
+        });
+        (router, spares)
     }
 
     /// Lays the cables, and makes the RDMA devices.
@@ -147,6 +226,7 @@ impl Fabric {
                     "eth0",
                     "eth0",
                 ),
+                Wiring::None => return,
                 Wiring::Vlan => {
                     let script = "link set eth0 up\nlink add vlan7 link eth0 up type vlan id 7\n";
                     (script.into(), "eth0", "vlan7")

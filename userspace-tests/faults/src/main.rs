@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Faults under live connections. Each must give the errno that a TCP user expects, wake every
-//! waiter, and leave the bytes received an exact prefix of those sent.
+//! Faults under live connections. A stream must outlast each as TCP's would, or else give the errno
+//! that a TCP user expects, wake every waiter, and leave the bytes received an exact prefix of
+//! those sent.
 
 mod allocation;
 mod fabric;
 mod kill;
+mod measure;
 mod network;
+mod outage;
+mod provider;
 mod reload;
 mod removal;
 mod traffic;
@@ -29,6 +33,9 @@ fn main() -> ExitCode {
     // Each RDMA device has thousands of sysfs files in each namespace, so few cases run at once.
     let (add, at_once): (fn(&mut Cases), _) = match std::env::args().nth(1).as_deref() {
         Some("network") => (network::add, 3),
+        Some("outage") => (outage::add, 3),
+        Some("provider") => (provider::add, 1),
+        Some("measure") => (measure::add, 1),
         Some("removal") => (removal::add, 2),
         Some("kill") => (kill::add, 2),
         Some("reload") => (reload::add, 1),
@@ -36,7 +43,7 @@ fn main() -> ExitCode {
         Some("allocation") => (allocation::add, 1),
         Some("serve") => vanish::serve(),
         _ => {
-            eprintln!("usage: rdmafd-faults network|removal|kill|reload|vanish|allocation");
+            eprintln!("usage: rdmafd-faults TEST, where suite.mk lists the tests");
             return ExitCode::from(2);
         }
     };

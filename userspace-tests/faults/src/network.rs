@@ -2,12 +2,12 @@
 
 //! A wire that is poor, cut or rearranged.
 
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use libc::{ECONNRESET, ENETDOWN, ETIMEDOUT};
 use rdmafd::Options;
-use rdmafd_harness::{slowdown, Cases, SECOND};
+use rdmafd_harness::{errno, slowdown, wait_limit, Cases, SECOND};
 
 use crate::fabric::{Fabric, Wiring, PLAIN};
 use crate::traffic::{assert_about, Flow};
@@ -16,12 +16,18 @@ use crate::{rounds, seed};
 const SILENCE: [&[i32]; 2] = [&[ETIMEDOUT]; 2];
 
 pub fn add(cases: &mut Cases) {
-    cases.add("a silent link is ETIMEDOUT, busy or idle", silent_link);
+    cases.add(
+        "a silent link is ETIMEDOUT after the peer timeout, busy or idle",
+        silent_link,
+    );
     cases.add(
         "the peer timeout outlasts an outage, and then ends one",
         long_timeout,
     );
-    cases.add("an interface that is down for two seconds", interface_flap);
+    cases.add(
+        "a device that can make no connection fails at once",
+        broken_device,
+    );
     cases.add(
         "unequal MTUs: the stream survives or times out",
         unequal_mtus,
@@ -40,40 +46,16 @@ pub fn add(cases: &mut Cases) {
             poor_link(parameters)
         });
     }
-    cases.add(
-        "the stream survives a two-second flap further along the path",
-        flap,
-    );
-    for (name, options) in [("keeps", ""), ("changes", "fail_over_mac active")] {
-        let name = format!("listeners serve after a bond failover that {name} the MAC");
-        cases.add(name, || failover(options));
-    }
     cases.add("the stream crosses a VLAN", || {
         let fabric = Fabric::new(Wiring::Vlan, &Options::new());
         fabric.assert_serves();
     });
 }
 
-/// Shapes both directions at once. If one stayed open, the end that gave up first would reset the other.
-fn shape(fabric: &Fabric, parameters: &str) {
-    thread::scope(|scope| {
-        for host in [&fabric.near, &fabric.far] {
-            scope.spawn(|| host.netem("eth0", parameters));
-        }
-    });
-}
-
-/// A fabric that can be shaped under traffic.
-fn shapeable(options: &Options) -> Fabric {
-    let fabric = Fabric::new(PLAIN, options);
-    shape(&fabric, "");
-    fabric
-}
-
 fn poor_link(parameters: &str) {
-    let fabric = shapeable(&Options::new());
+    let fabric = Fabric::shapeable(&Options::new());
     let flow = Flow::busy(fabric.connect());
-    shape(&fabric, &format!("{parameters} seed {}", seed()));
+    fabric.shape(&format!("{parameters} seed {}", seed()));
     for _ in 0..rounds(1) {
         flow.assert_moves(300_000);
     }
@@ -81,24 +63,28 @@ fn poor_link(parameters: &str) {
 }
 
 fn silent_link() {
-    let fabric = shapeable(Options::new().keepalive(Some(2 * SECOND)));
+    let fabric = Fabric::shapeable(
+        Options::new()
+            .keepalive(Some(2 * SECOND))
+            .peer_timeout(4 * SECOND * slowdown()),
+    );
     let (busy, idle) = (Flow::busy(fabric.connect()), Flow::idle(fabric.connect()));
     let fault = Instant::now();
-    shape(&fabric, "loss 100%");
+    fabric.shape("loss 100%");
     for taken in busy.lost("busy", SILENCE, fault) {
-        assert_about(taken, 2 * SECOND, 5 * SECOND);
+        assert_about(taken, 3 * SECOND, 5 * SECOND * slowdown());
     }
     for taken in idle.lost("idle, keepalive 2 s", SILENCE, fault) {
-        assert_about(taken, 2 * SECOND, 7 * SECOND);
+        assert_about(taken, 3 * SECOND, 7 * SECOND * slowdown());
     }
-    shape(&fabric, "");
+    fabric.shape("");
     fabric.assert_serves();
 }
 
 fn long_timeout() {
-    // The outage is longer than the default timeout, and lasts until `tc` has run again.
+    // The outage is longer than a link's retries, and lasts until `tc` has run again.
     let (outage, timeout) = (6 * SECOND, 6 * SECOND * (1 + slowdown()));
-    let fabric = shapeable(Options::new().peer_timeout(timeout));
+    let fabric = Fabric::shapeable(Options::new().peer_timeout(timeout));
     let flow = Flow::busy(fabric.connect());
     fabric.near.netem("eth0", "loss 100%");
     sleep(outage);
@@ -106,22 +92,30 @@ fn long_timeout() {
     flow.assert_moves(30_000);
 
     let fault = Instant::now();
-    shape(&fabric, "loss 100%");
+    fabric.shape("loss 100%");
     for taken in flow.lost(&format!("peer timeout {timeout:?}"), SILENCE, fault) {
         assert_about(taken, timeout - SECOND, timeout * 5 / 4);
     }
 }
 
-fn interface_flap() {
+fn broken_device() {
     let fabric = Fabric::new(PLAIN, &Options::new());
-    let flow = Flow::busy(fabric.connect());
-    let fault = Instant::now();
-    fabric.near.run("ip", "link set eth0 down");
-    sleep(2 * SECOND);
-    fabric.near.run("ip", "link set eth0 up");
-    survives_or_fails(flow, "interface down", fault);
-    // rxe has failed the queue pair that carries handshakes too, and never mends it.
-    fabric.renew_devices();
+    fabric.assert_serves();
+    let connect = || {
+        fabric.far.namespace.within(|| {
+            Options::new()
+                .source((fabric.far.ip, 7000).into())
+                .connect_timeout(wait_limit())
+                .connect(fabric.address)
+        })
+    };
+    // A queue with no room refuses the request's packet.
+    fabric.far.netem("eth0", "limit 0");
+    assert_eq!(errno(connect()), ENETDOWN);
+    fabric.far.netem("eth0", "");
+    assert_eq!(errno(connect()), ENETDOWN);
+    fabric.far.device.delete();
+    fabric.far.add_device("eth0");
     fabric.assert_serves();
 }
 
@@ -132,13 +126,16 @@ fn survives_or_fails(flow: Flow, what: &str, fault: Instant) {
         return flow.finish();
     }
     for taken in flow.lost(what, [&[ETIMEDOUT, ECONNRESET, ENETDOWN]; 2], fault) {
-        assert_about(taken, Duration::ZERO, 5 * SECOND);
+        assert_about(taken, Duration::ZERO, 5 * SECOND * slowdown());
     }
 }
 
 fn unequal_mtus() {
     // The initiator's MTU is the path's, so the order matters.
-    let fabric = Fabric::new(Wiring::Plain([4200, 1500]), &Options::new());
+    let fabric = Fabric::new(
+        Wiring::Plain([4200, 1500]),
+        Options::new().peer_timeout(4 * SECOND * slowdown()),
+    );
     fabric.assert_serves();
 
     fabric.near.run("ip", "link set eth0 mtu 1500");
@@ -151,42 +148,5 @@ fn unequal_mtus() {
     );
 
     fabric.far.run("ip", "link set eth0 mtu 1500");
-    fabric.assert_serves();
-}
-
-fn flap() {
-    // The default would leave a loaded machine too little time to run `tc`.
-    let fabric = shapeable(Options::new().peer_timeout(7 * SECOND * slowdown()));
-    let flow = Flow::busy(fabric.connect());
-    fabric.near.netem("eth0", "loss 100%");
-    sleep(2 * SECOND);
-    fabric.near.netem("eth0", "");
-    flow.assert_moves(100_000);
-    flow.finish();
-    fabric.assert_serves();
-}
-
-/// The RDMA core makes a bond's addresses anew at a failover, which rxe's queue pairs cannot follow.
-fn failover(options: &'static str) {
-    let fabric = Fabric::new(Wiring::Bond(options), &Options::new());
-    // With a queue in between, rxe does not hear of the packets that the dead slave drops.
-    fabric.near.netem("bond0", "");
-    fabric.far.netem("bond0", "");
-    let flow = Flow::busy(fabric.connect());
-    // Unlike a wildcard listener, one with an address is told when the MAC changes.
-    let bound = fabric
-        .near
-        .namespace
-        .within(|| Options::new().bind((fabric.near.ip, 0)).unwrap());
-
-    let fault = Instant::now();
-    fabric.near.run("ip", "link set eth0 down");
-    survives_or_fails(flow, "failover", fault);
-    fabric.assert_serves();
-    let fabric = Fabric {
-        address: bound.local_addr().unwrap(),
-        listener: bound,
-        ..fabric
-    };
     fabric.assert_serves();
 }

@@ -8,19 +8,19 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Instant;
 
-use libc::{ECONNRESET, ENETDOWN, ETIMEDOUT};
+use libc::{ECONNRESET, ETIMEDOUT};
 use rdmafd::{Options, Stream};
-use rdmafd_harness::{errno, eventually, pattern, wait_limit, Cases, Child, SECOND};
+use rdmafd_harness::{errno, eventually, pattern, slowdown, Cases, Child, SECOND};
 
 use crate::fabric::{Device, Fabric, Host, PLAIN};
 use crate::traffic::{End, Flow};
 
-/// The far end is reset if the near one can still say so, and otherwise hears nothing.
-const FAR_ERRNOS: &[i32] = &[ECONNRESET, ETIMEDOUT];
+/// The streams wait for a new link, which these cases never give them.
+const LOST: &[i32] = &[ETIMEDOUT];
 
 pub fn add(cases: &mut Cases) {
     cases.add(
-        "rdma link delete is ENETDOWN, and the listener serves the next device",
+        "rdma link delete waits for no stream, and the listener serves the next device",
         device,
     );
     cases.add("a deleted interface takes both devices with it", interface);
@@ -76,9 +76,12 @@ impl Holder {
     }
 }
 
-/// Options with which even an idle connection soon notices a fault.
+/// Options with which even an idle connection soon gives up after a fault.
 fn probing() -> Options {
-    Options::new().keepalive(Some(SECOND)).clone()
+    Options::new()
+        .keepalive(Some(SECOND))
+        .peer_timeout(4 * SECOND * slowdown())
+        .clone()
 }
 
 struct Fixture {
@@ -133,10 +136,8 @@ fn await_removal(device: &Device) {
 }
 
 fn device() {
-    // rxe stops passing packets first and says why later, so the near host must outwait that.
-    const LOST: &[i32] = &[ENETDOWN];
-    let fixture = Fixture::new(probing().peer_timeout(wait_limit()), LOST);
-    let fabric = fixture.remove("link delete", [LOST, FAR_ERRNOS], |near| {
+    let fixture = Fixture::new(&probing(), LOST);
+    let fabric = fixture.remove("link delete", [LOST; 2], |near| {
         near.device.delete();
         await_removal(&near.device);
     });
@@ -145,8 +146,6 @@ fn device() {
 }
 
 fn interface() {
-    // rxe flushes the queue pairs first, and announces the removal later.
-    const LOST: &[i32] = &[ENETDOWN, ETIMEDOUT];
     let fabric = Fixture::new(&probing(), LOST).remove("interface deleted", [LOST; 2], |near| {
         near.run("ip", "link delete eth0");
         await_removal(&near.device);

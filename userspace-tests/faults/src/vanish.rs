@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::process::{Command, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use libc::ETIMEDOUT;
 use rdmafd::status::Waiting;
@@ -54,11 +54,12 @@ fn vanish() {
 
     let probing = Options::new().keepalive(Some(SECOND)).clone();
     let lasting = probing.clone().peer_timeout(8 * SECOND).clone();
-    let silent = Options::new().keepalive(None).clone();
+    let bounded = Options::new().peer_timeout(8 * SECOND).clone();
+    let silent = bounded.clone().keepalive(None).clone();
     let echo = |options: &Options| options.connect(peer(ECHO_PORT)).unwrap();
     let ends = [
-        ("busy", End::busy(echo(&Options::new())), 2, 5),
-        ("idle, keepalive 1 s", End::idle(echo(&probing)), 2, 6),
+        ("busy, peer timeout 8 s", End::busy(echo(&bounded)), 6, 11),
+        ("idle, keepalive 1 s", End::idle(echo(&probing)), 13, 17),
         (
             "idle, keepalive 1 s, peer timeout 8 s",
             End::idle(echo(&lasting)),
@@ -67,7 +68,7 @@ fn vanish() {
         ),
     ];
     let unprobed = End::idle(echo(&silent));
-    let blocked = probing.connect(peer(UNREAD_PORT)).unwrap();
+    let blocked = lasting.connect(peer(UNREAD_PORT)).unwrap();
     assert!(ends[0].1.reads(50_000));
 
     thread::scope(|scope| {
@@ -104,6 +105,6 @@ fn vanish() {
     let taken = unprobed
         .report()
         .lost("no keepalive, one byte written", &[ETIMEDOUT], fault);
-    assert_about(taken, Duration::ZERO, 5 * SECOND);
+    assert_about(taken, 7 * SECOND, 11 * SECOND);
     server.wait().unwrap();
 }

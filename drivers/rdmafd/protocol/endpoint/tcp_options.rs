@@ -9,8 +9,6 @@ use super::super::{
 };
 use core::time::Duration;
 
-/// How long an unanswered probe is waited for, unless TCP's keepalive would give up sooner.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 /// The longest that TCP waits between two retransmissions, in seconds.
 const MAX_RETRANSMISSION: u64 = 120;
 /// Longer times mean the same, and this one can be written in microseconds.
@@ -56,7 +54,7 @@ fn timeouts(count: u32) -> Duration {
 }
 
 /// Each `RDMAFD_OPT_*` that follows the socket, with its value unless the socket has no opinion.
-type Derived = [(u32, Option<u64>); 14];
+type Derived = [(u32, Option<u64>); 15];
 
 impl TcpOptions {
     fn derive(&self) -> Derived {
@@ -64,18 +62,18 @@ impl TcpOptions {
         let time = |time: Duration| micros(time.min(FOREVER));
         let timeout = |limit: Option<Duration>| Some(limit.map_or(0, |own| time(own).max(1)));
         let ring = |size: Option<u32>| size.map(|size| size.clamp(MIN_RING, MAX_RING).into());
-        // TCP's times apply where they are the shorter. Nothing else tells an idle queue pair that
+        // A probe leaves after the default time at the latest, since nothing else tells an idle queue pair that
         // its peer has crashed.
         let silence = self
             .keepalive_idle
             .into_iter()
             .chain(defaults.keepalive)
             .min();
-        let gives_up_sooner =
-            self.keepalive_idle.is_some() && self.keepalive_probing < PROBE_TIMEOUT;
-        let peer_timeout = match self.user_timeout {
-            Duration::ZERO if gives_up_sooner => self.keepalive_probing,
-            chosen => chosen,
+        let idle_timeout = match (self.keepalive_idle, self.user_timeout) {
+            (Some(first_probe), Duration::ZERO) => first_probe + self.keepalive_probing,
+            (Some(first_probe), chosen) => first_probe + chosen,
+            (None, Duration::ZERO) => Duration::ZERO,
+            (None, _) => FOREVER,
         };
         let linger = self
             .linger
@@ -110,7 +108,8 @@ impl TcpOptions {
                 Some(unsent.unwrap_or(0).into()),
             ),
             (uapi::RDMAFD_OPT_KEEPALIVE, silence.map(time)),
-            (uapi::RDMAFD_OPT_PEER_TIMEOUT, Some(time(peer_timeout))),
+            (uapi::RDMAFD_OPT_PEER_TIMEOUT, Some(time(self.user_timeout))),
+            (uapi::RDMAFD_OPT_IDLE_TIMEOUT, Some(time(idle_timeout))),
             (
                 uapi::RDMAFD_OPT_CONNECT_TIMEOUT,
                 (self.syn_retries != 0).then(|| time(connecting)),

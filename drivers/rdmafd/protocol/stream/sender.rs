@@ -225,7 +225,9 @@ impl<P: Platform> Sender<P> {
 
     /// Since when neither bytes have moved nor a buffer has been refused.
     pub fn idle_since(&self) -> Duration {
-        self.cursor.progress_at().max(self.denied_at.unwrap_or_default())
+        self.cursor
+            .progress_at()
+            .max(self.denied_at.unwrap_or_default())
     }
 
     /// Gives back the memory of a buffer that has been idle, if it is empty.
@@ -358,10 +360,7 @@ impl<P: Platform> Sender<P> {
             } else {
                 self.kicks.slack(cx.options())
             };
-            (
-                session.released() + size,
-                session.pump_at() + slack,
-            )
+            (session.released() + size, session.pump_at() + slack)
         })
     }
 

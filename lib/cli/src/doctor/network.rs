@@ -3,31 +3,17 @@
 //! Checks RDMA links, and which of this network namespace's addresses they serve.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::process::Command;
 
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use rdmafd::{Device, Endpoint, Errno, Family};
 
 use super::Verdict::{self, Problem, Warning};
-use super::{quote, read, Finding};
-
-const DEVICES: &str = "/sys/class/infiniband";
-
-/// A port of an RDMA device.
-struct Link {
-    device: String,
-    port: String,
-    state: String,
-    infiniband: bool,
-    netdev: Option<String>,
-    /// An rxe link whose interface has been down reads as active, but can never connect again.
-    broken: bool,
-}
+use super::{quote, Finding};
+use crate::links::{self, Link};
 
 /// A network interface other than loopback, with its addresses other than link-local ones.
 #[derive(Default)]
@@ -45,7 +31,7 @@ pub fn check(module: Option<&Device>) -> Vec<Finding> {
         Ok(interfaces) => interfaces,
         Err(errno) => return vec![Problem.saying(format!("cannot list interfaces: {errno}"))],
     };
-    let all_links = links();
+    let all_links = links::all();
     // Unless RDMA devices are exclusive to a namespace, sysfs shows those of every one.
     let is_here = |link: &&Link| {
         link.netdev
@@ -72,7 +58,7 @@ pub fn check(module: Option<&Device>) -> Vec<Finding> {
                 Ok(Some(device))
                     if links
                         .iter()
-                        .any(|link| link.broken && link.device == device) => {}
+                        .any(|link| link.device == device && link.is_broken()) => {}
                 Ok(Some(device)) => {
                     let (name, device) = (quote(name), quote(&device));
                     findings
@@ -130,14 +116,14 @@ fn check_link(link: &Link, interfaces: &Interfaces) -> Finding {
         ("ACTIVE", Some((netdev, interface))) if interface.addresses.is_empty() => {
             add_address(format!("{name} has no IP address"), &netdev)
         }
-        ("ACTIVE", Some((netdev, _))) if link.broken => {
+        ("ACTIVE", Some((netdev, _))) if link.is_broken() => {
             let device = quote(&link.device);
             Warning
                 .saying(format!(
-                    "{name} has not worked since that interface went down"
+                    "{name} can make no connection: rxe has stopped its queue pair 1, as it does \
+                     when {netdev} is down or its transmit queue is full"
                 ))
-                .fix_as_root(format!("rdma link delete {device}"))
-                .fix_as_root(format!("rdma link add {device} type rxe netdev {netdev}"))
+                .fix_as_root(format!("rdmafd renew {device}"))
         }
         ("ACTIVE", _) => Verdict::Ok.saying(format!("{name} is active")),
         ("INIT", _) if link.infiniband => Warning
@@ -218,63 +204,4 @@ fn interfaces() -> nix::Result<Interfaces> {
         }
     }
     Ok(interfaces)
-}
-
-fn links() -> Vec<Link> {
-    let mut links = Vec::new();
-    for device in entries(Path::new(DEVICES)) {
-        let directory = Path::new(DEVICES).join(&device);
-        for port in entries(&directory.join("ports")) {
-            let attribute = |name| read(directory.join("ports").join(&port).join(name));
-            // The state reads like "4: ACTIVE".
-            let state = attribute("state").unwrap_or_default();
-            links.push(Link {
-                device: device.clone(),
-                state: state.rsplit(' ').next().unwrap_or_default().into(),
-                infiniband: attribute("link_layer").is_some_and(|layer| layer == "InfiniBand"),
-                netdev: attribute("gid_attrs/ndevs/0")
-                    .or_else(|| read(directory.join("parent")))
-                    .or_else(|| only(entries(&directory.join("device/net")))),
-                broken: read(directory.join("node_desc")).is_some_and(|about| about == "rxe")
-                    && cannot_manage_connections(&device, &port),
-                port,
-            });
-        }
-    }
-    links
-}
-
-/// Whether the queue pair that carries rdma_cm's messages has failed. Only netlink tells.
-fn cannot_manage_connections(device: &str, port: &str) -> bool {
-    let mut rdma = Command::new("rdma");
-    rdma.args([
-        "resource",
-        "show",
-        "qp",
-        "link",
-        &format!("{device}/{port}"),
-        "lqpn",
-        "1",
-    ]);
-    let listed = rdma
-        .output()
-        .map(|output| output.stdout)
-        .unwrap_or_default();
-    String::from_utf8_lossy(&listed).contains(" state ERR ")
-}
-
-fn entries(directory: &Path) -> Vec<String> {
-    let entries = fs::read_dir(directory)
-        .into_iter()
-        .flatten()
-        .map_while(Result::ok);
-    let mut names: Vec<_> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
-    names.sort();
-    names
-}
-
-fn only(mut names: Vec<String>) -> Option<String> {
-    names.pop().filter(|_| names.is_empty())
 }

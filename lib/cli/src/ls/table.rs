@@ -47,7 +47,7 @@ fn row(endpoint: &Endpoint) -> Vec<String> {
     let device = endpoint.device.as_ref().zip(endpoint.device_port);
     vec![
         endpoint.id.to_string(),
-        endpoint.state.into(),
+        state(endpoint),
         receive_queue.to_string(),
         send_queue.to_string(),
         or_dash(endpoint.local.as_ref()),
@@ -75,7 +75,7 @@ fn watch_row(endpoint: &Endpoint) -> Vec<String> {
     };
     vec![
         endpoint.id.to_string(),
-        endpoint.state.into(),
+        state(endpoint),
         or_dash(endpoint.local.as_ref()),
         or_dash(endpoint.peer.as_ref()),
         rate(receive),
@@ -85,6 +85,15 @@ fn watch_row(endpoint: &Endpoint) -> Vec<String> {
         migrations,
         holders(endpoint),
     ]
+}
+
+/// The state, or for a connection that has lost its link, for how long it has been suspended.
+fn state(endpoint: &Endpoint) -> String {
+    if endpoint.is_suspended() {
+        format!("suspended({:.0}s)", endpoint.send.idle_seconds)
+    } else {
+        endpoint.state.into()
+    }
 }
 
 /// The path, and why the direction last left the fast one.
@@ -132,7 +141,21 @@ fn details(endpoint: &Endpoint) -> Vec<String> {
         lines.extend(direction("send", &endpoint.send));
         lines.extend(direction("receive", &endpoint.receive));
     }
-    if let Some(failure) = &endpoint.failure {
+    if endpoint.counters.resumes > 0 {
+        lines.push(format!("resumes={}", endpoint.counters.resumes));
+    }
+    if let Some(failure) = endpoint
+        .failure
+        .as_ref()
+        .filter(|_| endpoint.is_suspended())
+    {
+        let seconds = endpoint.send.idle_seconds;
+        lines.push(format!(
+            "suspended: for={seconds:.1}s kind={}",
+            failure.kind
+        ));
+        lines.push(format!("    {}", failure.message));
+    } else if let Some(failure) = &endpoint.failure {
         let error = or_dash(endpoint.error.as_ref());
         lines.push(format!("failure: error={error} kind={}", failure.kind));
         lines.push(format!("    {}", failure.message));
@@ -185,6 +208,10 @@ fn direction(name: &str, direction: &Direction) -> Vec<String> {
         (
             Waiting::Handshake,
             "the peer has not completed the handshake",
+        ),
+        (
+            Waiting::Resume,
+            "the link is lost, and another is being looked for",
         ),
     ];
     let explanation = explanations

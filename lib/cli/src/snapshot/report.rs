@@ -132,7 +132,8 @@ macro_rules! counters {
 
 counters! {
     sent_bytes received_bytes fast_bytes kernel_bytes copied_bytes migrations work_requests
-    completions interrupts wakeups connections fallbacks rejections protocol_errors
+    completions interrupts wakeups connections fallbacks rejections protocol_errors resumes
+    warm_connections
 }
 
 impl Report {
@@ -209,6 +210,11 @@ impl Endpoint {
         use State::*;
         let states = [Connecting, Connected, Closed, Failed];
         states.into_iter().any(|state| self.is(state))
+    }
+
+    /// Whether it has lost its link, and waits for another.
+    pub fn is_suspended(&self) -> bool {
+        self.send.waiting == Waiting::Resume.name()
     }
 
     /// The direction that has been stalled for longest, if any.

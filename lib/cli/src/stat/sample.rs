@@ -33,6 +33,8 @@ pub const COUNTERS: &[(&str, &str)] = &[
         "Times that a sleeping or polling process was woken.",
     ),
     ("connections", "RDMA handshakes completed."),
+    ("warm_connections", "Handshakes that needed no new link."),
+    ("resumes", "Times that a stream went on over a new link."),
     ("fallbacks", "Connects and accepts that went to TCP."),
     ("failures", "Handshakes and connections that failed."),
     ("rejections", "Requests that a listener refused."),
@@ -111,6 +113,6 @@ impl Sample {
         use Waiting::*;
         let stalls = self.report.endpoints.iter().filter_map(|own| own.stall());
         let seen = stalls.map(|direction| (direction.waiting, 1));
-        sum(seen.chain([Reader, Credit, Network, Handshake].map(|what| (what.name(), 0))))
+        sum(seen.chain([Reader, Credit, Network, Handshake, Resume].map(|what| (what.name(), 0))))
     }
 }

@@ -25,6 +25,8 @@ pub use value::{byte, duration, port, subnets, MAX_RING, MIN_RING};
 /// The most subnets that the kernel keeps for a listener.
 const MAX_ALLOWED: usize = 256;
 const MAX_FALLBACK_TIMEOUT: Duration = Duration::from_secs(3600);
+/// The longest that a write waits under the lazy kick.
+const LAZY_KICK: Duration = Duration::from_millis(4);
 const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
 
 /// An environment variable of the shim. Each sets the field of [`Settings`] with its name.
@@ -41,6 +43,8 @@ pub enum Variable {
     SendRing,
     ReceiveRing,
     BusyPoll,
+    LazyKick,
+    Poller,
     FrontEnd,
     Command,
     Helper,
@@ -50,7 +54,7 @@ pub enum Variable {
 
 impl Variable {
     /// Every variable.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::RequireRdma,
         Self::Verbose,
         Self::FallbackTimeout,
@@ -61,6 +65,8 @@ impl Variable {
         Self::SendRing,
         Self::ReceiveRing,
         Self::BusyPoll,
+        Self::LazyKick,
+        Self::Poller,
         Self::FrontEnd,
         Self::Command,
         Self::Helper,
@@ -81,6 +87,8 @@ impl Variable {
             Self::SendRing => "RDMAFD_SEND_RING",
             Self::ReceiveRing => "RDMAFD_RECEIVE_RING",
             Self::BusyPoll => "RDMAFD_BUSY_POLL",
+            Self::LazyKick => "RDMAFD_LAZY_KICK",
+            Self::Poller => "RDMAFD_POLLER",
             Self::FrontEnd => "RDMAFD_FRONT_END",
             Self::Command => "RDMAFD_COMMAND",
             Self::Helper => "RDMAFD_HELPER",
@@ -119,6 +127,10 @@ pub struct Settings {
     pub receive_ring: Option<u32>,
     /// The longest that a blocking call polls before it sleeps.
     pub busy_poll: Option<Duration>,
+    /// Let a write wait for the thread's next read or poll.
+    pub lazy_kick: bool,
+    /// Lend the module a thread that sends and receives for the others.
+    pub poller: bool,
     /// How programs are given RDMA.
     pub front_end: FrontEnd,
     /// The `rdmafd` command, through which the shim starts a program that it cannot serve.
@@ -176,6 +188,8 @@ impl Settings {
             Variable::FrontEnd => self.front_end = text.parse()?,
             Variable::Command => self.command = CString::new(text).ok(),
             Variable::Helper => self.helper = Some(text.into()),
+            Variable::LazyKick => self.lazy_kick = value::switch(text)?,
+            Variable::Poller => self.poller = value::switch(text)?,
             Variable::Sandboxed => self.sandboxed = value::switch(text)?,
             Variable::Warned => self.warned = value::switch(text)?,
         }
@@ -203,6 +217,7 @@ impl Settings {
         [
             (Opt::FallbackTimeout, self.fallback_timeout.map(micros)),
             (Opt::BusyPoll, self.busy_poll.map(micros)),
+            (Opt::LazyKick, self.lazy_kick.then(|| micros(LAZY_KICK))),
             (Opt::TrafficClass, self.traffic_class.map(u64::from)),
             (Opt::SendRing, self.send_ring.map(u64::from)),
             (Opt::ReceiveRing, self.receive_ring.map(u64::from)),

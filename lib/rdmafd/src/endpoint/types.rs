@@ -132,6 +132,8 @@ named_values! {
         PacingRate = RDMAFD_OPT_PACING_RATE, "pacing-rate";
         /// How long a small write may wait for the next read or poll; 0 turns that off.
         LazyKick = RDMAFD_OPT_LAZY_KICK, "lazy-kick";
+        /// How long the peer may be silent while there is nothing to send.
+        IdleTimeout = RDMAFD_OPT_IDLE_TIMEOUT, "idle-timeout";
     }
 }
 

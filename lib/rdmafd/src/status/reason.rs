@@ -160,6 +160,9 @@ impl fmt::Display for Reason {
             Failure::Guarded => write!(f, "the socket has {name}, which RDMA would bypass"),
             Failure::Draining => f.write_str("the module is draining"),
             Failure::UnfitDevice => f.write_str("the RDMA device lacks fast registration"),
+            Failure::BrokenDevice => {
+                f.write_str("the RDMA device has lost its queue pair 1; see `rdmafd doctor`")
+            }
             Failure::Killed => f.write_str("an operator reset the connection"),
             Failure::TcpClient => f.write_str("the client came over TCP"),
             Failure::Other(kind) => write!(f, "failure {kind}, code {code}"),
