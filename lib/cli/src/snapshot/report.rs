@@ -58,7 +58,7 @@ pub struct Endpoint {
     pub registered: u64,
     pub send: Direction,
     pub receive: Direction,
-    counters: Counters,
+    pub counters: Counters,
 }
 
 #[derive(Serialize)]
@@ -113,7 +113,7 @@ macro_rules! counters {
     ($($name:ident)*) => {
         #[derive(Serialize)]
         pub struct Counters {
-            $($name: u64,)*
+            $(pub $name: u64,)*
         }
 
         impl Counters {
