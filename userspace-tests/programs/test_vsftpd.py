@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
-"""vsftpd, whose seccomp filter kills a session for any system call that it does not expect."""
+"""vsftpd, whose seccomp filter kills a session for any system call that it does not expect.
+
+The shim must do it no harm. The socket suite runs it over RDMA.
+"""
 
 from guest import LOCAL, ON_PEER, random_bytes, run, wait_for_listener
 from shimmed import SERVER, ProgramCase
@@ -23,7 +26,9 @@ class Vsftpd(ProgramCase):
             "secure_chroot_dir": self.dir / "empty",
         }
         config = self.file("config", "".join(f"{k}={v}\n" for k, v in settings.items()))
-        wait_for_listener(self.port, self.start(*SERVER, *options, "vsftpd", config))
+        wait_for_listener(
+            self.port, self.start(*SERVER, "--front-end=file", *options, "vsftpd", config)
+        )
         # A passive transfer makes the sandboxed session listen and accept, an active one connect.
         for mode in ["--ftp-pasv"], ["--ftp-port", "-"]:
             got = run(*ON_PEER, "curl", "-sS", *mode, f"ftp://{LOCAL}:{self.port}/data").stdout

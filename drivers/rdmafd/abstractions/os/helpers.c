@@ -41,7 +41,7 @@ enum rdmafd_constant {
 	CONSTANT(SOCK_FASYNC), CONSTANT(XFRM_POLICY_IN), CONSTANT(XFRM_POLICY_OUT),
 	CONSTANT(SOCK_STREAM), CONSTANT(SOCK_DGRAM), CONSTANT(SS_UNCONNECTED),
 	CONSTANT(TCP_LISTEN), CONSTANT(TCP_CLOSE), CONSTANT(PROC_PID_INIT_INO),
-	CONSTANT(SS_CONNECTED), CONSTANT(SOCK_WAKE_IO), CONSTANT(SOCK_CUSTOM_SOCKOPT),
+	CONSTANT(HZ), CONSTANT(SOCK_WAKE_IO), CONSTANT(SOCK_CUSTOM_SOCKOPT),
 	CONSTANT(SOCK_SUPPORT_ZC), CONSTANT(SOCK_SNDBUF_LOCK), CONSTANT(SOCK_RCVBUF_LOCK),
 };
 
@@ -297,6 +297,15 @@ void rdmafd_sk_unhash(struct sock *sk) { sk->sk_prot->unhash(sk); }
 void *rdmafd_sk_ulp_data(const struct sock *sk) { return (__force void *)READ_ONCE(inet_csk(sk)->icsk_ulp_data); }
 const struct bio_vec *rdmafd_iov_iter_bvec(const struct iov_iter *iter) { return iter->bvec; }
 bool rdmafd_sendpage_ok(struct page *page) { return sendpage_ok(page); }
+
+bool rdmafd_current_has_io_uring(void)
+{
+#ifdef CONFIG_IO_URING
+	return current->io_uring;
+#else
+	return false;
+#endif
+}
 
 int rdmafd_sk_pre_connect(struct sock *sk, void *address, int length)
 {

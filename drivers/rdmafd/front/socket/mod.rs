@@ -26,7 +26,7 @@ use crate::{
         uapi,
     },
     endpoint::{Accepted, Carrier, Endpoint},
-    protocol::endpoint::address::{in_family, wildcard},
+    protocol::endpoint::address::in_family,
 };
 use core::net::SocketAddr;
 use errors::ErrorMirror;
@@ -194,7 +194,7 @@ impl Protocol for Upgraded {
         }
         socket.set_reachable(false)?;
         if address.port() == 0 {
-            socket.bind(wildcard(socket.family()))?;
+            socket.bind(address)?;
         }
         endpoint.listen(backlog)?;
         // This is for `SO_ACCEPTCONN` alone. It fails on iWARP, which listens on TCP's port itself.

@@ -14,7 +14,7 @@ use core::{mem::zeroed, net::SocketAddr, ptr, slice, time::Duration};
 use kernel::{error::to_result, prelude::*, task::MAX_SCHEDULE_TIMEOUT};
 
 fn duration(jiffies: u64) -> Duration {
-    let hz = u64::from(c::HZ);
+    let hz = u64::from(c::C_HZ);
     Duration::from_secs(jiffies / hz) + Duration::from_micros(jiffies % hz * 1_000_000 / hz)
 }
 

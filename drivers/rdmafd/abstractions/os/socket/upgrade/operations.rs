@@ -105,7 +105,14 @@ unsafe extern "C" fn connect(
     // SAFETY: The socket is alive, and the address is in kernel memory and has that length.
     let (protocol, target) = unsafe { (required(socket), Target::new(address.cast(), length)) };
     let nonblocking = flags as u32 & O_NONBLOCK != 0;
-    status(protocol.and_then(|protocol| protocol.connect(target, nonblocking)))
+    let result = protocol.and_then(|protocol| protocol.connect(target, nonblocking));
+    // io_uring calls again after any wake-up, and takes `EALREADY` for the end. TCP wakes nobody
+    // until it has an answer, but a handshake over RDMA does, as when TCP takes over from it.
+    // SAFETY: It only reads the current task.
+    if result == Err(EALREADY) && unsafe { c::rdmafd_current_has_io_uring() } {
+        return EINPROGRESS.to_errno();
+    }
+    status(result)
 }
 
 unsafe extern "C" fn accept(

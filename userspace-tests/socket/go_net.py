@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+"""Runs the tests of Go's package net that use a local listener, on plain TCP and over RDMA.
+
+The build has moved that listener from the loopback address to this host's. A test is a case here if
+it passes on TCP, and makes a connection over RDMA under `rdmafd run`.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from guest import listing
+from shimmed import SERVER
+from tap import Results
+
+PROGRAM, SOURCE = sys.argv[1:]
+TEST = re.compile(r"^func (Test\w+)\(", re.MULTILINE)
+
+
+def candidates():
+    built = subprocess.check_output([PROGRAM, "-test.list=^Test"], text=True, cwd=SOURCE).split()
+    texts = [path.read_text() for path in Path(SOURCE).glob("*_test.go")]
+    local = [text for text in texts if re.search("newLocal(Listener|Server)", text)]
+    names = {name for text in local for name in TEST.findall(text)}
+    return [name for name in built if name in names and os.environ.get("CASE", "") in name]
+
+
+def failure(name, *prefix):
+    """What a test has printed, if it fails."""
+    options = [f"-test.run=^{name}$", "-test.short", "-test.timeout=60s", "-external=false"]
+    command = [*prefix, PROGRAM, *options]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=SOURCE)
+    return done.returncode and (done.stdout + done.stderr)[:2000]
+
+
+def main():
+    results = Results()
+    for name in candidates():
+        before = listing()["totals"]["connections"]
+        problem = failure(name, *SERVER)
+        if problem and failure(name):
+            print(f"# {name} fails on TCP too")
+        elif problem or listing()["totals"]["connections"] > before:
+            results.add(name, problem or "")
+    results.finish()
+
+
+main()

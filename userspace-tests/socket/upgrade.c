@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+/* The interface of upgraded sockets, and what the core offers them. */
+#include "upgraded.h"
+
+#include <linux/landlock.h>
+
+SERVER(one_setsockopt_is_enough) { pong(answer(serve(listener))), await(); }
+CLIENT(one_setsockopt_is_enough)
+{
+	struct stat about;
+	int fd = (await(), dial_upgraded());
+	ping(fd);
+	struct rdmafd_status status = status_of(fd);
+	CHECK(!fstat(fd, &about) && status.id == about.st_ino && status.flags & RDMAFD_UPGRADED);
+	CHECK(status.transports == RDMAFD_TRANSPORT_RDMA && status.counters.received_bytes == 4);
+	CHECK(!getsockopt(fd, IPPROTO_TCP, TCP_ULP, big, &(socklen_t){ 16 }) && !strcmp(big, RDMAFD_ULP));
+	tell();
+}
+
+/* RDMA follows a listener at its next listen, accept or wait, and wakes those who waited before. */
+SERVER(a_listener_is_upgraded_under_its_waiters)
+{
+	struct stat about;
+	int earlier = watch(listener, EPOLLIN);
+	CHECK(!upgrade(listener));
+	IS(status_of(listener).state, == RDMAFD_STATE_BOUND);
+	watch(listener, EPOLLIN);
+	IS(status_of(listener).transports, == (RDMAFD_TRANSPORT_RDMA | RDMAFD_TRANSPORT_TCP));
+	tell();
+	IS(next_events(earlier, WAIT_MS), == EPOLLIN);
+	int fd = answer(listener);
+	CHECK(!fstat(fd, &about) && status_of(fd).id == about.st_ino);
+	pong(fd), await();
+}
+CLIENT(a_listener_is_upgraded_under_its_waiters) { await(), ping(dial_upgraded()), tell(); }
+
+SERVER(what_cannot_be_upgraded)
+{
+	int plain = tcp(0), foreign = tcp(0);
+	struct sockaddr_in local = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, {} };
+	serve(listener);
+	FAILS(upgrade(listener), EEXIST);
+	CHECK(!bind(plain, (void *)&local, sizeof local) && !listen(plain, 1));
+	address = name_of(plain);
+	FAILS(upgrade(dial()), EISCONN);
+	FAILS(set_own(plain, RDMAFD_OPT_LINGER, 0), ENOPROTOOPT);
+	CHECK(!unshare(CLONE_NEWNET));
+	FAILS(upgrade(foreign), EINVAL);
+}
+CLIENT(what_cannot_be_upgraded) { await(); }
+NEVER_CONNECTS(what_cannot_be_upgraded)
+
+static int set_rules(int fd, struct rdmafd_rule rule) { return setsockopt(fd, RDMAFD_SOL, RDMAFD_SO_RULES, &rule, sizeof rule); }
+
+SERVER(bad_options_of_its_own) { await(); }
+CLIENT(bad_options_of_its_own)
+{
+	int fd = upgraded(0);
+	FAILS(set_own(fd, 999, 0), ENOPROTOOPT);
+	FAILS(set_own(fd, RDMAFD_OPT_TRANSPORTS, 0), EINVAL);
+	FAILS(set_own(fd, RDMAFD_SO_PROGRAM_TOS, 2), EINVAL);
+	FAILS(setsockopt(fd, RDMAFD_SOL, RDMAFD_OPT_LINGER, big, 4), EINVAL);
+	FAILS(setsockopt(fd, RDMAFD_SOL, RDMAFD_OPT_LINGER, (void *)8, 8), EFAULT);
+	FAILS(getsockopt(fd, RDMAFD_SOL, RDMAFD_SO_RULES, big, &(socklen_t){ 8 }), ENOPROTOOPT);
+	FAILS(setsockopt(fd, RDMAFD_SOL, RDMAFD_SO_ALLOW, big, 7), EINVAL);
+	FAILS(setsockopt(fd, RDMAFD_SOL, RDMAFD_SO_ALLOW, big, 257 * sizeof(struct rdmafd_subnet)), EINVAL);
+	FAILS(set_rules(fd, (struct rdmafd_rule){ .last_port = 9 }), EINVAL);
+	FAILS(set_rules(fd, (struct rdmafd_rule){ .first_port = 9, .transports = 1 }), EINVAL);
+	FAILS(set_rules(fd, (struct rdmafd_rule){ .subnet.prefix = 1, .transports = 1 }), EAFNOSUPPORT);
+	tell();
+}
+NEVER_CONNECTS(bad_options_of_its_own)
+
+/* An option that has been set by its own name no longer follows the socket's. */
+SERVER(options_follow_the_socket) { await(); }
+CLIENT(options_follow_the_socket)
+{
+	int fd = upgraded(0);
+	set(fd, SOL_SOCKET, SO_SNDBUF, 32768), limit(fd, SO_RCVTIMEO, 2000), set(fd, IPPROTO_IP, IP_TOS, 16);
+	IS(own_option(fd, RDMAFD_OPT_SEND_RING), == 65536);
+	IS(own_option(fd, RDMAFD_OPT_RECEIVE_TIMEOUT), == 2000000);
+	IS(own_option(fd, RDMAFD_OPT_TRAFFIC_CLASS), == RDMAFD_UNSET);
+	CHECK(!set_own(fd, RDMAFD_OPT_SEND_RING, 16384) && !set_own(fd, RDMAFD_SO_PROGRAM_TOS, 1));
+	set(fd, SOL_SOCKET, SO_SNDBUF, 65536);
+	IS(own_option(fd, RDMAFD_OPT_SEND_RING), == 16384);
+	IS(own_option(fd, RDMAFD_OPT_TRAFFIC_CLASS), == 16);
+	tell();
+}
+NEVER_CONNECTS(options_follow_the_socket)
+
+SERVER(a_listener_for_rdma_alone_refuses_tcp)
+{
+	CHECK(!upgrade(listener) && !set_own(listener, RDMAFD_OPT_TRANSPORTS, RDMAFD_TRANSPORT_RDMA));
+	CHECK(!listen(listener, 8) && option(listener, SOL_SOCKET, SO_ACCEPTCONN));
+	IS(status_of(listener).transports, == RDMAFD_TRANSPORT_RDMA);
+	tell(), pong(answer(listener)), await();
+}
+CLIENT(a_listener_for_rdma_alone_refuses_tcp)
+{
+	await();
+	FAILS(call(tcp(0)), ECONNREFUSED);
+	ping(dial_upgraded()), tell();
+}
+
+/* Nothing on the socket is called between the reset and the look at its error. */
+SERVER(an_error_reaches_the_socket_unasked)
+{
+	int fd = answer(serve(listener));
+	CHECK(!setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger)));
+	await(), close(fd), await();
+}
+CLIENT(an_error_reaches_the_socket_unasked)
+{
+	int fd = (await(), dial_upgraded()), error;
+	for (tell(); !(error = option(fd, SOL_SOCKET, SO_ERROR));)
+		usleep(1000);
+	IS(error, == ECONNRESET);
+	IS(ready(fd, 0, 0), == POLLHUP);
+	get_eof(fd), tell();
+}
+
+SERVER(a_wild_pointer_is_a_fault) { int fd = answer(serve(listener)); put(fd, "kept"), get(fd, "over"), tell(); }
+CLIENT(a_wild_pointer_is_a_fault)
+{
+	int fd = (await(), dial_upgraded());
+	void *wild = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	FAILS(write(fd, wild, 4), EFAULT);
+	FAILS(read(fd, wild, 4), EFAULT);
+	get(fd, "kept"), put(fd, "over"), await();
+}
+
+SERVER(sendfile_lends_its_pages) { get_pattern(answer(serve(listener)), 0, 300000), tell(); }
+CLIENT(sendfile_lends_its_pages)
+{
+	int fd = (await(), dial_upgraded());
+	IS(sendfile(fd, pattern_file(300000), NULL, 300000), == 300000);
+	await();
+	IS(status_of(fd).counters.copied_bytes, == 0);
+}
+
+SERVER(strict_seccomp) { pong(answer(serve(listener))), await(); }
+CLIENT(strict_seccomp)
+{
+	int fd = (await(), dial_upgraded());
+	CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT));
+	ping(fd), tell(), syscall(SYS_exit, 0);
+}
+
+SERVER(landlock_judges_bind_and_connect) { pong(answer(serve(listener))), await(); }
+CLIENT(landlock_judges_bind_and_connect)
+{
+	struct landlock_ruleset_attr all = {
+		.handled_access_net = LANDLOCK_ACCESS_NET_BIND_TCP | LANDLOCK_ACCESS_NET_CONNECT_TCP,
+	};
+	struct sockaddr_in own = { AF_INET, address.sin_port, { INADDR_ANY }, {} };
+	int fd = (await(), dial_upgraded());
+	int rules = syscall(SYS_landlock_create_ruleset, &all, sizeof all, 0);
+	CHECK(rules >= 0 && !syscall(SYS_landlock_restrict_self, rules, 0));
+	FAILS(call(upgraded(0)), EACCES);
+	FAILS(bind(upgraded(0), (void *)&own, sizeof own), EACCES);
+	ping(fd), tell();
+}
+
+/* An endpoint's file, as the shim makes it, and the socket that it has adopted. */
+static int file_adopting(int socket)
+{
+	struct rdmafd_create request = { RDMAFD_ADOPT, AF_INET, socket, 0 };
+	int fd = ioctl(open(RDMAFD_DEVICE, O_RDWR), RDMAFD_IOC_CREATE, &request);
+	CHECK(fd >= 0);
+	return fd;
+}
+
+/* The client that waits in the file's queue is there for the socket, whichever is closed first. */
+SERVER(a_file_and_its_socket_share_a_listener)
+{
+	struct rdmafd_accept accepted = {};
+	int plain = (close(listener), tcp(0)), file = file_adopting(plain);
+	CHECK(!bind(plain, (void *)&address, sizeof address) && !listen(plain, 8) && !close(plain));
+	CHECK(!ioctl(file, RDMAFD_IOC_LISTEN, &(struct rdmafd_listen){ .backlog = 8 }));
+	tell();
+	IS(ready(file, POLLIN, WAIT_MS), == POLLIN);
+	int socket = ioctl(file, RDMAFD_IOC_UPGRADE, 0);
+	pong(answer(socket)), close(socket);
+
+	int connection = ioctl(file, RDMAFD_IOC_ACCEPT, &accepted);
+	int fd = ioctl(connection, RDMAFD_IOC_UPGRADE, 0);
+	IS(name_of(fd).sin_port, == address.sin_port);
+	pong(connection), pong(fd), close(connection), pong(fd), close(fd);
+
+	socket = ioctl(file, RDMAFD_IOC_UPGRADE, 0), close(file);
+	tell(), pong(answer(socket)), close(socket), tell(), await();
+}
+CLIENT(a_file_and_its_socket_share_a_listener)
+{
+	await(), ping(dial_upgraded());
+	int fd = dial_upgraded();
+	ping(fd), ping(fd), ping(fd), get_eof(fd);
+	await(), ping(dial_upgraded()), await();
+	FAILS(call(upgraded(0)), ECONNREFUSED);
+	tell();
+}
