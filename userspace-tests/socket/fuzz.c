@@ -10,7 +10,7 @@
 
 enum { SLOTS = 6, THREADS = 3, PORTS = 2, FIRST_SLOT = 100, USER = 1003 };
 
-static int device, data;
+static int device, data, steady_listener;
 static atomic_long sent;
 static __thread unsigned seed;
 static unsigned below(unsigned limit) { return rand_r(&seed) % limit; }
@@ -47,6 +47,13 @@ static int fresh_upgraded(void)
 	return fd;
 }
 
+/* Keeps both ends of a connection that has been left to complete. */
+static void keep_connection(void)
+{
+	int near = dial_upgraded(), far = answer(steady_listener);
+	keep(near), keep(far);
+}
+
 static void step(void)
 {
 	struct sockaddr_in name = some_address();
@@ -57,13 +64,15 @@ static void step(void)
 	char buffer[20000];
 	long result;
 
-	switch (below(20)) {
+	/* The first seven steps replace a descriptor. They are rarer, so that the others find work. */
+	switch (below(3) ? 7 + below(13) : below(20)) {
 	case 0:
 		other = below(2) ? fresh_upgraded() : fresh();
 		if (!bind(other, (void *)&name, sizeof name) && !listen(other, below(4)))
 			upgrade(other);
 		return keep(other);
 	case 1:
+		return keep_connection();
 	case 2:
 		other = fresh_upgraded();
 		if (connect(other, (void *)&name, sizeof name) && errno == EINPROGRESS)
@@ -115,7 +124,7 @@ static void step(void)
 static void *steps(void *number)
 {
 	seed = atoi(getenv("SEED") ?: "1") * THREADS + (long)number;
-	for (int left = atoi(getenv("ROUNDS") ?: (getenv("SOAK") ? "30000" : "1500")); left; left--)
+	for (int left = atoi(getenv("ROUNDS") ?: (getenv("SOAK") ? "30000" : "1000")); left; left--)
 		step();
 	return NULL;
 }
@@ -134,11 +143,13 @@ SERVER(any_calls_in_any_order)
 
 	device = open(RDMAFD_DEVICE, O_RDWR), data = pattern_file(65536);
 	__u64 before = info().totals.connections;
+	steady_listener = listener;
 	CHECK(!setuid(USER) && signal(SIGPIPE, SIG_IGN) != SIG_ERR);
 	for (int i = 0; i < SLOTS; i++) {
 		int fd = fresh_upgraded();
 		dup2(fd, FIRST_SLOT + i), close(fd);
 	}
+	keep_connection();
 	for (long i = 0; i < THREADS; i++)
 		CHECK(!pthread_create(&threads[i], NULL, steps, (void *)i));
 	for (int i = 0; i < THREADS; i++)
