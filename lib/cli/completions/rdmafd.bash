@@ -40,6 +40,9 @@ _rdmafd() {
             rdmafd,ls)
                 cmd="rdmafd__subcmd__ls"
                 ;;
+            rdmafd,renew)
+                cmd="rdmafd__subcmd__renew"
+                ;;
             rdmafd,run)
                 cmd="rdmafd__subcmd__run"
                 ;;
@@ -73,6 +76,9 @@ _rdmafd() {
             rdmafd__subcmd__help,ls)
                 cmd="rdmafd__subcmd__help__subcmd__ls"
                 ;;
+            rdmafd__subcmd__help,renew)
+                cmd="rdmafd__subcmd__help__subcmd__renew"
+                ;;
             rdmafd__subcmd__help,run)
                 cmd="rdmafd__subcmd__help__subcmd__run"
                 ;;
@@ -89,7 +95,7 @@ _rdmafd() {
 
     case "${cmd}" in
         rdmafd)
-            opts="-h -V --help --version run listen connect ls top events stat kill doctor check help"
+            opts="-h -V --help --version run listen connect ls top events stat kill doctor renew check help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -212,11 +218,11 @@ _rdmafd() {
                     return 0
                     ;;
                 --kind)
-                    COMPREPLY=($(compgen -W "connect accept fallback failure rejection close" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "connect accept fallback failure rejection close suspend resume" -- "${cur}"))
                     return 0
                     ;;
                 -k)
-                    COMPREPLY=($(compgen -W "connect accept fallback failure rejection close" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "connect accept fallback failure rejection close suspend resume" -- "${cur}"))
                     return 0
                     ;;
                 --port)
@@ -243,7 +249,7 @@ _rdmafd() {
             return 0
             ;;
         rdmafd__subcmd__help)
-            opts="run listen connect ls top events stat kill doctor check help"
+            opts="run listen connect ls top events stat kill doctor renew check help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -355,6 +361,20 @@ _rdmafd() {
             return 0
             ;;
         rdmafd__subcmd__help__subcmd__ls)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        rdmafd__subcmd__help__subcmd__renew)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -536,13 +556,31 @@ _rdmafd() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
-        rdmafd__subcmd__run)
-            opts="-v -h --require-rdma --verbose --fallback-timeout --rule --allow --traffic-class --program-tos --send-ring --receive-ring --busy-poll --help"
+        rdmafd__subcmd__renew)
+            opts="-w -h --watch --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        rdmafd__subcmd__run)
+            opts="-v -h --require-rdma --verbose --front-end --fallback-timeout --rule --allow --traffic-class --program-tos --send-ring --receive-ring --busy-poll --lazy-kick --poller --argv0 --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --front-end)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --fallback-timeout)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -568,6 +606,10 @@ _rdmafd() {
                     return 0
                     ;;
                 --busy-poll)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --argv0)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -35,8 +35,10 @@ complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "events" -d 'Show rece
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "stat" -d 'Show totals and rates, with fallbacks and failures by reason'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "kill" -d 'Reset the selected connections'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
+complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "renew" -d 'Replace soft RoCE links that can make no more connections'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "check" -d 'Test and measure RDMA between two hosts, and write a report; run it on both'
 complete -c rdmafd -n "__fish_rdmafd_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l front-end -d 'Give the program\'s connections files or upgraded sockets: auto, file or socket [default: auto]' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l fallback-timeout -d 'How long a silent peer delays the fall back to TCP [default: 250ms]' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l rule -d 'Choose the transport by the server\'s address, as in tcp=192.0.2.0/24:5000-5999' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l allow -d 'Let listeners take RDMA clients only from this subnet; may be repeated' -r
@@ -44,9 +46,12 @@ complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l traffic-class -d '
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l send-ring -d 'The size to which a send ring may grow, from 16K to 2M, instead of SO_SNDBUF or 512K' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l receive-ring -d 'The size to which a receive ring may grow, from 16K to 2M, instead of SO_RCVBUF or 512K' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l busy-poll -d 'The longest that a blocking call polls before it sleeps, from 0 to 10ms' -r
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l argv0 -d 'The name that the program sees as its own. The shim passes this for a program\'s child' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l require-rdma -d 'Refuse a connection that cannot use RDMA, and say why, instead of using TCP'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -s v -l verbose -d 'Report each connection\'s transport, and the reason, on standard error'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l program-tos -d 'Let the program\'s own IP_TOS and IPV6_TCLASS apply to RDMA'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l lazy-kick -d 'Let a reply wait for the program\'s next read or poll, which saves it a system call'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -l poller -d 'Give each process a thread that sends and receives for it, so that it makes no system calls'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand run" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -l allow -d 'Take clients only from this subnet; may be repeated' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand listen" -l max-connections -d 'How many copies of the program may run at once; further clients wait' -r
@@ -115,7 +120,9 @@ accept\t''
 fallback\t''
 failure\t''
 rejection\t''
-close\t''"
+close\t''
+suspend\t''
+resume\t''"
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -l port -d 'Select this port at either end' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -l peer -d 'Select these peers: HOST, HOST:PORT or SUBNET, separated by commas' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand events" -l pid -d 'Select this process' -r
@@ -150,20 +157,23 @@ complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -s q -l quiet -d 'Do
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand kill" -s h -l help -d 'Print help'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand doctor" -s q -l quiet -d 'Leave out the checks that passed'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand doctor" -s h -l help -d 'Print help'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand renew" -s w -l watch -d 'Keep running, and renew each link as soon as it breaks'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand renew" -s h -l help -d 'Print help'
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s o -l output -d 'Where to write the report [default: a new rdmafd-check-NUMBER.txt]' -r -F
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -l wait -d 'How long to wait for the other host to start' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s t -l time -d 'How long each transfer and measurement lasts [default: 1s]' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s c -l connections -d 'How many connections the burst opens at once [default: 100]' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s w -l timeout -d 'How long a check may go without progress before it fails [default: 30s]' -r
 complete -c rdmafd -n "__fish_rdmafd_using_subcommand check" -s h -l help -d 'Print help'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "run" -d 'Run an unmodified program with its TCP connections over RDMA'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "listen" -d 'Wait for a connection, and join it to standard input and output'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "top" -d 'Show the throughput, fast-path share and stalls of connections and processes, live'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "events" -d 'Show recent connects, fallbacks, failures and closes, or follow them'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "stat" -d 'Show totals and rates, with fallbacks and failures by reason'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "kill" -d 'Reset the selected connections'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "check" -d 'Test and measure RDMA between two hosts, and write a report; run it on both'
-complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor check help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "run" -d 'Run an unmodified program with its TCP connections over RDMA'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "listen" -d 'Wait for a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "connect" -d 'Make a connection, and join it to standard input and output'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "ls" -d 'List listeners and connections, with the processes that hold them'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "top" -d 'Show the throughput, fast-path share and stalls of connections and processes, live'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "events" -d 'Show recent connects, fallbacks, failures and closes, or follow them'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "stat" -d 'Show totals and rates, with fallbacks and failures by reason'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "kill" -d 'Reset the selected connections'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "doctor" -d 'Check this host, and print the command that fixes each problem'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "renew" -d 'Replace soft RoCE links that can make no more connections'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "check" -d 'Test and measure RDMA between two hosts, and write a report; run it on both'
+complete -c rdmafd -n "__fish_rdmafd_using_subcommand help; and not __fish_seen_subcommand_from run listen connect ls top events stat kill doctor renew check help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
