@@ -22,7 +22,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#define MAX_CONNECTIONS 10000
+#define MAX_CONNECTIONS 16000
 #define MAX_TIMED 2000
 /* Enough for the fast path to be taken again, and found worthwhile. */
 #define TRIPS_PER_MIGRATION 32

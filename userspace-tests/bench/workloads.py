@@ -302,18 +302,26 @@ def crowd(cell: Cell) -> None:
 
 
 def many(cell: Cell) -> None:
-    """A connection that falls back misses a target, and does not fail the cell."""
+    """A connection that falls back, or that there is no time for, only misses a target."""
     cell.may_fall_back = True
     bench = cell.sockbench("idle", SMALL)
-    memory, seconds, added, ends = cell.settled_memory(), 0.0, 1, 2.0
-    for count in (1000, 10000):
-        with cell.profiler(), cell.counting() as counts:
-            seconds += bench.do("open", count - added, count / 25).seconds
-        added, ends = count, ends + counts["connections"]
-        time.sleep(QUIET)
-        grown = difference(cell.settled_memory(), memory)
-        cell.record(**{f"seconds_{count}": seconds, f"bytes_{count}": grown["in_use"]})
-    cell.record(value=added / seconds, rdma_share=ends / (2 * added))
+    memory, seconds, added, ends = cell.settled_memory(), 0.0, 0, 0.0
+    while added < 10000 and seconds < 200 * cell.seconds:
+        # The module's totals take time in proportion to its connections, so they are read seldom.
+        with cell.counting() as counts:
+            for _ in range(10):
+                seconds += bench.do("open", 100, 20).seconds
+        added, ends = added + 1000, ends + counts["connections"]
+        if added in (1000, 10000):
+            time.sleep(QUIET)
+            grown = difference(cell.settled_memory(), memory)
+            cell.record(**{f"seconds_{added}": seconds, f"bytes_{added}": grown["in_use"]})
+    cell.record(value=added / seconds, rdma_share=ends / 20000)
+    # The module cannot be unloaded until they have gone.
+    cell.stop()
+    deadline = time.monotonic() + seconds
+    while cell.pair.total("memory")["pinned"] > memory["pinned"] and time.monotonic() < deadline:
+        time.sleep(3)
 
 
 def bulk(cell: Cell) -> None:
