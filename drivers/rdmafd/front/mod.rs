@@ -15,7 +15,7 @@ mod tokens;
 
 pub(crate) use tokens::{Tokens, TOKENS};
 
-use crate::abstractions::os::{misc, socket::upgrade};
+use crate::abstractions::os::{misc, upgrade};
 use control::Control;
 use kernel::prelude::*;
 

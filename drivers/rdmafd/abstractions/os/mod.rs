@@ -18,6 +18,7 @@ pub(crate) mod socket;
 pub(crate) mod sockopt;
 pub(crate) mod stream_file;
 pub(crate) mod task;
+pub(crate) mod upgrade;
 pub(crate) mod wait;
 pub(crate) mod work;
 

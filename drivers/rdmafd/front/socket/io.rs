@@ -5,10 +5,8 @@
 use super::Upgraded;
 use crate::{
     abstractions::os::{
-        socket::{
-            message::{DONTWAIT, EOR, ERRQUEUE, MORE, NOSIGNAL, OOB, PEEK, TRUNC, WAITALL},
-            upgrade::{Incoming, Outgoing, Protocol},
-        },
+        socket::message::{DONTWAIT, EOR, ERRQUEUE, MORE, NOSIGNAL, OOB, PEEK, TRUNC, WAITALL},
+        upgrade::{Incoming, Outgoing, Protocol},
         wait::events,
     },
     common::{direction::Direction, uapi},

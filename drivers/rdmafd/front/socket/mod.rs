@@ -13,11 +13,9 @@ use super::{calls::queued_bytes, fdinfo};
 use crate::{
     abstractions::os::{
         parameters,
-        socket::{
-            upgrade::{Accept, Incoming, Outgoing, Protocol, Target, Upgrade},
-            Side, Socket,
-        },
+        socket::{Side, Socket},
         sockopt::{Name, Value},
+        upgrade::{Accept, Incoming, Outgoing, Protocol, Target, Upgrade},
         wait::{events, PollTable},
     },
     common::{

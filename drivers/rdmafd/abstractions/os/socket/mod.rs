@@ -11,7 +11,6 @@ pub(crate) mod lookup;
 mod new;
 mod raw;
 mod tcp;
-pub(crate) mod upgrade;
 mod waker;
 
 pub(crate) use io::message;
@@ -42,6 +41,7 @@ use kernel::{
     },
 };
 use raw::name;
+pub(super) use raw::underlying;
 
 /// What keeps a socket from being released.
 #[derive(Default)]
@@ -112,6 +112,40 @@ impl Socket {
         unsafe { Self::kept(raw, Keeper { file, unused }) }
     }
 
+    /// A socket that does not keep its file open.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a TCP socket that has a file, and that is not freed before `unused` completes.
+    pub(super) unsafe fn lent(raw: *mut c::socket, unused: Arc<Completion>) -> Result<Self> {
+        let (file, unused) = (None, Some(unused));
+        // SAFETY: By this function's contract.
+        unsafe { Self::kept(raw, Keeper { file, unused }) }
+    }
+
+    /// Has `unused` completed when this value and its copies have gone.
+    ///
+    /// # Safety
+    ///
+    /// It must not have been upgraded before, and its release must wait for `unused`.
+    pub(super) unsafe fn set_upgraded(&self, unused: Arc<Completion>) {
+        self.keeper.lock().unused = Some(unused);
+    }
+
+    /// Whether it was upgraded through this value or one of its copies.
+    pub(crate) fn is_upgraded(&self) -> bool {
+        self.keeper.lock().unused.is_some()
+    }
+
+    /// Stops this value and its copies from keeping the file of an upgraded socket open.
+    pub(crate) fn disown(&self) {
+        let mut keeper = self.keeper.lock();
+        let is_upgraded = keeper.unused.is_some();
+        let file = keeper.file.take_if(|_| is_upgraded);
+        drop(keeper);
+        drop(file);
+    }
+
     /// Its file, unless that is being released.
     pub(crate) fn file(&self) -> Result<ARef<File>> {
         // SAFETY: By the invariant, the file has not been freed. The reference that is taken is
@@ -139,12 +173,12 @@ impl Socket {
                 (&raw mut (*self.raw).ops).cast::<*mut c::proto_ops>(),
                 Relaxed,
             );
-            &*upgrade::underlying(own)
+            &*underlying(own)
         }
     }
 
     /// Runs `body` with the socket locked.
-    fn locked<R>(&self, body: impl FnOnce(*mut c::sock) -> R) -> R {
+    pub(super) fn locked<R>(&self, body: impl FnOnce(*mut c::sock) -> R) -> R {
         // SAFETY: The socket is alive.
         unsafe { c::rdmafd_lock_sock(self.sk()) };
         let result = body(self.sk());

@@ -77,7 +77,7 @@ impl NewSocket {
     /// # Safety
     ///
     /// `to` must be a socket of the same kind that has no `sk`, and that nobody else can reach.
-    pub(super) unsafe fn graft(self, to: *mut c::socket) {
+    pub(in crate::abstractions) unsafe fn graft(self, to: *mut c::socket) {
         // SAFETY: Both sockets are ours alone. The stack reaches an `sk`'s socket under its lock or
         // under RCU, which the old socket's inode outlasts. Without an `sk`, a release does nothing.
         unsafe {

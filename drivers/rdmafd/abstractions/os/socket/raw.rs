@@ -2,10 +2,27 @@
 
 //! Calls that any `struct socket` takes, and sockets that have no file.
 
-use super::super::{address::RawAddress, c, task::Net};
+use super::super::{address::RawAddress, c, inode::THIS_MODULE, task::Net};
 use crate::protocol::endpoint::address::family;
 use core::{mem::zeroed, net::SocketAddr, ptr};
 use kernel::{error::to_result, prelude::*};
+
+/// TCP's operations if `operations` are those of an upgraded socket, and otherwise the same ones.
+///
+/// # Safety
+///
+/// `operations` must be valid.
+pub(in crate::abstractions) unsafe fn underlying(
+    operations: *const c::proto_ops,
+) -> *const c::proto_ops {
+    // SAFETY: By this function's contract.
+    let (owner, family) = unsafe { ((*operations).owner, (*operations).family as u32) };
+    match family {
+        _ if owner != THIS_MODULE => operations,
+        c::AF_INET => &raw const c::inet_stream_ops,
+        _ => &raw const c::inet6_stream_ops,
+    }
+}
 
 /// Which address `getname` is asked for.
 #[derive(Clone, Copy, PartialEq, Eq)]

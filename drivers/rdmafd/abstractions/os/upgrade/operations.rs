@@ -10,7 +10,7 @@
 )]
 
 use super::{
-    attached, c, detach, underlying, Accept, Incoming, Name, Outgoing, PollTable, Protocol, Side,
+    attached, c, detach, forward, tcp, Accept, Incoming, Name, Outgoing, PollTable, Protocol, Side,
     Target, Value, THIS_MODULE,
 };
 use crate::{abstractions::os::address::RawAddress, protocol::endpoint::address::family};
@@ -55,22 +55,6 @@ unsafe fn required<'a>(socket: *mut c::socket) -> Result<&'a dyn Protocol> {
     // SAFETY: The socket is alive for the call.
     unsafe { protocol(socket) }.ok_or(EBADF)
 }
-
-pub(super) unsafe fn tcp<'a>(socket: *mut c::socket) -> &'a c::proto_ops {
-    // SAFETY: The socket is alive. Its operations are ours for good, or are TCP's, which are static.
-    unsafe { &*underlying((*socket).ops) }
-}
-
-/// Calls one of TCP's operations.
-macro_rules! forward {
-    ($name:ident, $socket:expr $(, $argument:expr)*) => {
-        match tcp($socket).$name {
-            Some(operation) => operation($socket $(, $argument)*),
-            None => from_result(|| Err(EOPNOTSUPP)),
-        }
-    };
-}
-pub(super) use forward;
 
 fn status(result: Result) -> c_int {
     from_result(|| result.map(|()| 0))

@@ -3,9 +3,7 @@
 //! The arguments of the calls on an upgraded socket.
 
 use super::{
-    attach, c, lend,
-    operations::{forward, tcp},
-    overlying, set_operations, underlying, Protocol, Socket,
+    attach, c, forward, lend, overlying, set_operations, tcp, underlying, Protocol, Socket,
 };
 use crate::abstractions::{
     os::{address::RawAddress, socket::NewSocket, stream_file::Splice},

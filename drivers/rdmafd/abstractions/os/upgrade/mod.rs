@@ -11,12 +11,11 @@ mod requests;
 pub(crate) use requests::{Accept, Incoming, Outgoing, Target};
 
 use super::{
-    super::{
-        inode::{Static, THIS_MODULE},
-        sockopt::{Name, Value},
-        wait::PollTable,
-    },
-    c, Keeper, Side, Socket,
+    c,
+    inode::{Static, THIS_MODULE},
+    socket::{underlying, Side, Socket},
+    sockopt::{Name, Value},
+    wait::PollTable,
 };
 use core::{
     mem::{zeroed, MaybeUninit},
@@ -92,18 +91,31 @@ fn tables() -> [(*const c::proto_ops, *const c::proto_ops); 2] {
     ]
 }
 
-/// TCP's operations if `operations` are ours, and otherwise the same ones.
-pub(super) fn underlying(operations: *const c::proto_ops) -> *const c::proto_ops {
-    let found = tables().into_iter().find(|(_, ours)| *ours == operations);
-    found.map_or(operations, |(plain, _)| plain)
-}
-
 /// Our operations for a socket that has `operations`, if those are TCP's or ours.
 fn overlying(operations: *const c::proto_ops) -> Result<*const c::proto_ops> {
-    let plain = underlying(operations);
-    let found = tables().into_iter().find(|(own, _)| *own == plain);
+    let mut pairs = tables().into_iter();
+    let found = pairs.find(|(plain, ours)| [*plain, *ours].contains(&operations));
     found.map(|(_, ours)| ours).ok_or(EOPNOTSUPP)
 }
+
+/// # Safety
+///
+/// The socket must be alive, and have our operations or TCP's.
+unsafe fn tcp(socket: *mut c::socket) -> &'static c::proto_ops {
+    // SAFETY: By this function's contract, the result is one of TCP's static tables.
+    unsafe { &*underlying((*socket).ops) }
+}
+
+/// Calls one of TCP's operations.
+macro_rules! forward {
+    ($name:ident, $socket:expr $(, $argument:expr)*) => {
+        match tcp($socket).$name {
+            Some(operation) => operation($socket $(, $argument)*),
+            None => from_result(|| Err(EOPNOTSUPP)),
+        }
+    };
+}
+use forward;
 
 /// Gives a socket other operations, and moves its reference to their module.
 ///
@@ -157,12 +169,8 @@ unsafe fn lend(
 ) -> Result<KBox<Attached>> {
     let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
     let unused = Arc::pin_init(Completion::new(), GFP_KERNEL_ACCOUNT)?;
-    let keeper = Keeper {
-        file: None,
-        unused: Some(unused.clone()),
-    };
     // SAFETY: The socket's release will wait for `unused`, or else this function does.
-    let protocol = unsafe { Socket::kept(raw, keeper) }.and_then(make);
+    let protocol = unsafe { Socket::lent(raw, unused.clone()) }.and_then(make);
     let protocol = protocol.inspect_err(|_| unused.wait_for_completion())?;
     Ok(KBox::write(room, Attached { protocol, unused }))
 }
@@ -294,30 +302,17 @@ impl Socket {
         }
         let unused = Arc::pin_init(Completion::new(), GFP_KERNEL_ACCOUNT)?;
         let attached = KBox::new(Attached { protocol, unused }, GFP_KERNEL_ACCOUNT)?;
-        // SAFETY: The socket is alive and locked, and is given a reference to this module.
+        // SAFETY: The socket is alive and locked, and is given a reference to this module. Its
+        // release will wait for `unused`.
         self.locked(|sk| unsafe {
             if !c::rdmafd_sk_ulp(sk).is_null() || self.is_upgraded() {
                 return Err(EEXIST);
             }
-            let operations = overlying((*self.raw).ops)?;
-            self.keeper.lock().unused = Some(attached.unused.clone());
+            let operations = overlying((*self.as_raw()).ops)?;
+            self.set_upgraded(attached.unused.clone());
             c::rdmafd_module_get();
-            attach(self.raw, operations, attached);
+            attach(self.as_raw(), operations, attached);
             Ok(())
         })
-    }
-
-    /// Whether it was upgraded through this value or one of its copies.
-    pub(crate) fn is_upgraded(&self) -> bool {
-        self.keeper.lock().unused.is_some()
-    }
-
-    /// Stops this value and its copies from keeping the file of an upgraded socket open.
-    pub(crate) fn disown(&self) {
-        let mut keeper = self.keeper.lock();
-        let is_upgraded = keeper.unused.is_some();
-        let file = keeper.file.take_if(|_| is_upgraded);
-        drop(keeper);
-        drop(file);
     }
 }
