@@ -31,6 +31,12 @@ handshakes() {
 	gives '2 4' fields lab.pcap 'rdmafd.rejection == "not allowed"' frame.number rdmafd.rejection
 }
 
+# The first hello becomes a request to resume on link 0.
+calls() {
+	altered 524446440101 524446520301
+	gives '1 3 0' fields altered.pcap rdmafd.call frame.number rdmafd.call{,.link}
+}
+
 control_messages() {
 	gives $'192.0.2.2 4 100001 0\n192.0.2.1 5 100001 100001' \
 		fields lab.pcap 'rdmafd.kind == "FIN" || rdmafd.kind == "CLOSE"' \
@@ -79,6 +85,7 @@ no_handshake() {
 }
 
 check "hellos and a rejection" handshakes
+check 'calls' calls
 check "control messages" control_messages
 check "a write lands in the ring that was offered" rings
 check "the writes add up to each stream" writes

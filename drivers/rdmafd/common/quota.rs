@@ -146,9 +146,9 @@ impl Account {
         }
     }
 
-    /// Fails if the user has as much of `resource` as is allowed.
-    pub(crate) fn check_below_limit(&self, resource: Resource) -> Result {
-        (self.used(resource) < resource.limit())
+    /// Fails unless the user may have `amount` more of `resource`.
+    pub(crate) fn check_room(&self, resource: Resource, amount: usize) -> Result {
+        (self.used(resource).saturating_add(amount) <= resource.limit())
             .then_some(())
             .ok_or(resource.error())
             .inspect_err(|_| self.log_refusal(resource, usize::MAX))

@@ -87,11 +87,14 @@ fn check_rdma(
     if let Some(guard) = socket.and_then(Socket::guard) {
         return Err(Failure::Guarded(guard));
     }
-    let hosts = PEERS.get().hosts.lock();
-    if options.allow_tcp() && hosts.is_silent(host(identity, peer), now()) {
-        return Err(Failure::Remembered);
+    if options.allow_tcp() {
+        PEERS
+            .get()
+            .hosts
+            .lock()
+            .check(host(identity, peer), now())?;
     }
-    Ok(())
+    Ok(Stream::check_quota(identity.owner().account())?)
 }
 
 /// Starts connecting to `peer` from `source`, which may be a wildcard and may have no port. Both

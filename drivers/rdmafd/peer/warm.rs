@@ -212,9 +212,9 @@ impl WarmLinks {
         link
     }
 
-    /// Gives back at once the quota that the links of `account` take, and says whether there was any.
-    pub(crate) fn yield_to(&self, account: User) -> bool {
-        self.evict(|parked| parked.account == account)
+    /// Gives back at once the quota that the links of `account` take.
+    pub(crate) fn yield_to(&self, account: User) {
+        self.evict(|parked| parked.account == account);
     }
 
     /// Destroys the links that came to a port, which a listener has left.
@@ -240,15 +240,12 @@ impl WarmLinks {
         }
     }
 
-    fn evict(&self, chosen: impl Fn(&Parked) -> bool) -> bool {
-        let mut any = false;
+    fn evict(&self, chosen: impl Fn(&Parked) -> bool) {
         for entry in &mut self.table.lock().entries {
             if chosen(&entry.parked) && entry.charge.take().is_some() {
                 queues::teardown().run::<_, TEARDOWN>(entry.parked.clone());
-                any = true;
             }
         }
-        any
     }
 
     /// Returns true if the caller is the one to decide what becomes of the link.

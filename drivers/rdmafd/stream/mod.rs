@@ -31,7 +31,7 @@ use crate::{
         identity::Identity,
         options::Options,
         queues,
-        quota::{Charge, Resource},
+        quota::{Account, Charge, Resource},
         registry::{Listed, Reservation},
         uapi,
     },
@@ -179,6 +179,17 @@ impl_has_delayed_work! {
 }
 
 impl Stream {
+    /// Fails at once if `account` could not pay for another stream. Its warm links make way first.
+    pub(crate) fn check_quota(account: &Account) -> Result {
+        let needed = QUEUE_MEMORY + sizing::least_size::<Kernel>();
+        if account.used(Resource::Memory) + needed > sizing::growth_limit(Resource::Memory.limit())
+        {
+            WARM_LINKS.get().yield_to(account.user());
+        }
+        account.check_room(Resource::Closing, 1)?;
+        account.check_room(Resource::Memory, needed)
+    }
+
     fn new(
         identity: Arc<Identity>,
         options: &Options,
@@ -188,10 +199,7 @@ impl Stream {
         end: Option<End>,
     ) -> Result<Arc<Self>> {
         let account = identity.owner().account();
-        account.check_below_limit(Resource::Closing)?;
-        if account.used(Resource::Memory) > sizing::growth_limit(Resource::Memory.limit()) {
-            WARM_LINKS.get().yield_to(account.user());
-        }
+        Self::check_quota(account)?;
         let queues = account.charge(Resource::Memory, QUEUE_MEMORY)?;
         let engine = Engine::new(Kernel::new(&identity, addresses), options, role)?;
         let stream = pin_init!(Self {

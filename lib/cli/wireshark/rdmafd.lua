@@ -9,11 +9,14 @@ local rdmafd = Proto("rdmafd", "rdmafd stream")
 local MAGIC = "RDFD"
 local BTH_SIZE, CONTROL_SIZE, CREDIT_UNIT = 12, 40, 4096
 local SEND_ONLY, WRITE_FIRST, WRITE_ONLY_WITH_IMMEDIATE = 4, 6, 11
-local RING = 2
-local KINDS = { "UPDATE", "RING", "SWITCH", "FIN", "CLOSE", "RESET", "PING", "STARVED" }
+local RING, OPEN = 2, 10
+local KINDS = { "UPDATE", "RING", "SWITCH", "FIN", "CLOSE", "RESET", "PING", "STARVED", "DONE", "OPEN" }
 local REASONS = {
 	"malformed hello", "no common version", "busy", "not allowed", "out of resources",
+	"unknown stream",
 }
+local CALL_MAGIC, CALL_SIZE = "RDFR", 40
+local PURPOSES = { "Probe by the initiator", "Probe by the responder", "Resume", "Resumed" }
 
 local field = {
 	lowest = ProtoField.uint8("rdmafd.hello.lowest", "Lowest version"),
@@ -21,6 +24,12 @@ local field = {
 	posted = ProtoField.uint16("rdmafd.hello.receives", "Receives posted"),
 	features = ProtoField.uint32("rdmafd.hello.features", "Features", base.HEX),
 	immediate = ProtoField.bool("rdmafd.hello.immediate", "Write with immediate", 32, nil, 0x1),
+	resume = ProtoField.bool("rdmafd.hello.resume", "Resume and reuse", 32, nil, 0x2),
+	purpose = ProtoField.uint8("rdmafd.call", "Call", base.DEC, PURPOSES),
+	stream = ProtoField.uint64("rdmafd.call.stream", "Stream", base.HEX),
+	link = ProtoField.uint64("rdmafd.call.link", "Link"),
+	received = ProtoField.uint64("rdmafd.call.received", "Received"),
+	port = ProtoField.uint16("rdmafd.open.port", "Port of the initiator"),
 	reason = ProtoField.uint8("rdmafd.rejection", "Rejection", base.DEC, REASONS),
 	kind = ProtoField.uint8("rdmafd.kind", "Kind", base.DEC, KINDS),
 	receives = ProtoField.uint16("rdmafd.receives", "Receives posted again"),
@@ -73,8 +82,19 @@ local function dissect_hello(bytes, tree)
 	tree:add(field.lowest, bytes(4, 1))
 	tree:add(field.highest, bytes(5, 1))
 	tree:add(field.posted, bytes(6, 2))
-	tree:add(field.features, bytes(8, 4)):add(field.immediate, bytes(8, 4))
+	local features = tree:add(field.features, bytes(8, 4))
+	features:add(field.immediate, bytes(8, 4))
+	features:add(field.resume, bytes(8, 4))
 	return ("versions %d to %d"):format(bytes(4, 1):uint(), bytes(5, 1):uint())
+end
+
+local function dissect_call(bytes, tree)
+	tree:add(field.purpose, bytes(4, 1))
+	tree:add(field.stream, bytes(8, 8))
+	tree:add(field.link, bytes(16, 8))
+	tree:add(field.received, bytes(24, 8))
+	return ("%s link=%s received=%s"):format(PURPOSES[bytes(4, 1):uint()] or "Unknown call",
+		tostring(bytes(16, 8):uint64()), tostring(bytes(24, 8):uint64()))
 end
 
 local function dissect_rejection(bytes, tree)
@@ -84,9 +104,10 @@ end
 
 local function is_well_formed(bytes)
 	local kind, size = bytes(0, 1):uint(), bytes(36, 4):uint()
-	if not KINDS[kind] or bytes(1, 1):uint() ~= 0 or bytes(4, 4):uint() ~= 0 then
+	local has_port = bytes(4, 2):uint() ~= 0
+	if not KINDS[kind] or bytes(1, 1):uint() + bytes(6, 2):uint() ~= 0 or has_port ~= (kind == OPEN) then
 		return false
-	elseif kind ~= RING then
+	elseif kind ~= RING and kind ~= OPEN then
 		return bytes(24, 16):bytes():tohex() == ("00"):rep(16)
 	end
 	for bits = 14, 30 do
@@ -105,7 +126,10 @@ local function dissect_control(bytes, tree)
 	tree:add(field.consumed, bytes(16, 8))
 	local summary = ("%s sent=%s consumed=%s"):format(KINDS[kind] or "Unknown",
 		tostring(bytes(8, 8):uint64()), tostring(bytes(16, 8):uint64()))
-	if kind == RING then
+	if kind == OPEN then
+		tree:add(field.port, bytes(4, 2))
+	end
+	if kind == RING or kind == OPEN then
 		tree:add(field.address, bytes(24, 8))
 		tree:add(field.key, bytes(32, 4))
 		tree:add(field.size, bytes(36, 4))
@@ -144,10 +168,13 @@ local function show(dissect, bytes, pinfo, root, title)
 end
 
 local function handshake(title, number, private, pinfo, root)
+	local is_call = private ~= nil and private.len >= CALL_SIZE and private.range(0, 4):raw() == CALL_MAGIC
 	if number and not pinfo.visited then
-		queue_pairs[queue_pair("src", number)] = has_magic(private)
+		queue_pairs[queue_pair("src", number)] = is_call or has_magic(private)
 	end
-	if has_magic(private) then
+	if is_call then
+		show(dissect_call, private.range, pinfo, root, title)
+	elseif has_magic(private) then
 		show(dissect_hello, private.range, pinfo, root, title)
 	end
 end

@@ -2,11 +2,14 @@
 
 //! When a connect gives RDMA up for TCP.
 
-use super::super::failure::Failure;
+use super::super::{failure::Failure, wire::Refusal};
 use core::time::Duration;
 
 /// How long a silent host is not tried again.
 pub const SILENCE: Duration = Duration::from_secs(30);
+/// How long a host that is out of resources is not tried again. Each try costs both hosts a queue pair.
+pub const SHORTAGE: Duration = Duration::from_millis(100);
+const OUT_OF_RESOURCES: Failure = Failure::Rejected(Refusal::Resources as u8);
 /// How many hosts are remembered.
 pub const HOSTS: usize = 128;
 
@@ -15,6 +18,8 @@ pub const HOSTS: usize = 128;
 pub struct Observation<H> {
     host: H,
     answered: bool,
+    /// Its answer was that it is out of resources.
+    short: bool,
     at: Duration,
 }
 
@@ -36,22 +41,31 @@ where
 
     /// The host has accepted a request.
     pub fn answered(&mut self, host: H, now: Duration) {
-        self.record(host, true, now);
+        self.record(host, true, false, now);
     }
 
     /// A handshake with the host has failed. A refusal is an answer too.
     pub fn failed(&mut self, host: H, failure: Failure, now: Duration) {
         if failure.is_silence() {
-            self.record(host, false, now);
+            self.record(host, false, false, now);
         } else if matches!(failure, Failure::Cm(_) | Failure::Rejected(_)) {
-            self.record(host, true, now);
+            self.record(host, true, failure == OUT_OF_RESOURCES, now);
         }
     }
 
-    /// Whether a connect that may use TCP should not try RDMA.
+    /// Whether the host gave no answer a short while ago.
     pub fn is_silent(&self, host: H, now: Duration) -> bool {
         let seen = self.find(host);
         seen.is_some_and(|seen| !seen.answered && now < seen.at + SILENCE)
+    }
+
+    /// Fails if a connect that may use TCP should not try RDMA, for either reason.
+    pub fn check(&self, host: H, now: Duration) -> Result<(), Failure> {
+        match self.find(host) {
+            _ if self.is_silent(host, now) => Err(Failure::Remembered),
+            Some(seen) if seen.short && now < seen.at + SHORTAGE => Err(OUT_OF_RESOURCES),
+            _ => Ok(()),
+        }
     }
 
     /// When a connect that has waited `since` then should give up.
@@ -76,7 +90,7 @@ where
         observations.find(|seen| seen.host == host).copied()
     }
 
-    fn record(&mut self, host: H, answered: bool, at: Duration) {
+    fn record(&mut self, host: H, answered: bool, short: bool, at: Duration) {
         // The host's own slot comes first in this order, then a free one, and then the oldest.
         let slots = self.0.iter_mut();
         let slot = slots.min_by_key(|slot| match slot {
@@ -84,7 +98,12 @@ where
             None => (true, None),
         });
         if let Some(slot) = slot {
-            *slot = Some(Observation { host, answered, at });
+            *slot = Some(Observation {
+                host,
+                answered,
+                short,
+                at,
+            });
         }
     }
 }

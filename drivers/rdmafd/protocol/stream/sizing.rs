@@ -23,6 +23,11 @@ pub fn first_send_size<P: Platform>() -> usize {
     P::PAGE_SIZE.max(MIN_RING as usize)
 }
 
+/// The least that a stream's two buffers take together.
+pub fn least_size<P: Platform>() -> usize {
+    2 * first_send_size::<P>()
+}
+
 /// The first size of the receive ring.
 pub fn first_receive_size<P: Platform>(options: &Options) -> usize {
     P::PAGE_SIZE.max(FIRST_RECEIVE_RING.min(options.receive_ring) as usize)

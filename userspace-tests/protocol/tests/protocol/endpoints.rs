@@ -290,3 +290,23 @@ fn the_best_ipsec_policy_of_each_direction_decides() {
     ));
     assert!(restricts(&[], true) && !restricts(&[pass(9)], true));
 }
+
+#[test]
+fn a_host_that_is_out_of_resources_is_left_alone_for_a_moment() {
+    let mut hosts = Reachability::new(vec![None; 2]);
+    for (refusal, remembered) in [(Refusal::Busy, false), (Refusal::Resources, true)] {
+        let failure = Failure::Rejected(refusal as u8);
+        hosts.failed('a', failure, SECOND);
+        assert_eq!(
+            hosts.check('a', SECOND).err(),
+            remembered.then_some(failure)
+        );
+        assert_eq!(
+            [
+                hosts.check('b', SECOND),
+                hosts.check('a', SECOND + SECOND / 10)
+            ],
+            [Ok(()); 2]
+        );
+    }
+}
