@@ -256,7 +256,8 @@ TEST_F(card, disconnect_request_outlasts_a_queue_of_connects)
 	for (size_t i = 0; i < ARRAY_SIZE(connects); i++)
 		AWAIT(ep_status(connects[i]).qp_number);
 
-	/* The near end answers CLOSE with a disconnect request, and destroys its queue pair. */
+	/* The near end answers RESET with a disconnect request, and destroys its queue pair. */
+	TRY(ep_set(pair.far.fd, RDMAFD_OPT_LINGER, 0));
 	TRY(ep_set(pair.far.fd, RDMAFD_OPT_CLOSE_WAIT, 60000000));
 	start = now_ms();
 	closer = thread_start(close_end, &pair.far);
@@ -303,7 +304,8 @@ TEST_F(card, connect_survives_a_stale_connection)
 	mute_peer(false);
 	new = pair_open(RDMA, 0);
 	converse(&new);
-	await_event(old.near.fd, POLLHUP);
+	converse(&old);
+	ASSERT_GT(ep_status(old.near.fd).counters.resumes, 0);
 }
 
 static long vector_uses(int vector)

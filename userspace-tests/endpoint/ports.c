@@ -198,6 +198,7 @@ FIXTURE_SETUP(early)
 
 FIXTURE_TEARDOWN(early)
 {
+	reset_connections();
 	shell("rdma link delete late%d", getpgrp());
 }
 

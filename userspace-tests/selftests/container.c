@@ -73,6 +73,7 @@ TEST_F(container, works_and_keeps_to_itself)
 		shared->inside_id = ep_status(listener).id;
 		raise(SIGSTOP);
 		ASSERT_ERRNO(0, token_call(RDMAFD_IOC_IMPORT, shared->inside.token, 0));
+		reset_connections();
 		raise(SIGSTOP);
 	}
 	await_stopped(container);

@@ -142,6 +142,19 @@ struct rdmafd_status listed(uint64_t id)
 	return (struct rdmafd_status){};
 }
 
+void reset_connections(void)
+{
+	struct rdmafd_status entry;
+	struct rdmafd_list list = {
+		.entries = user_pointer(&entry),
+		.capacity = 1,
+		.entry_size = sizeof(entry),
+	};
+
+	while (TRY(ioctl(device(), RDMAFD_IOC_LIST, &list)))
+		CALL(device(), KILL, kill, .id = entry.id);
+}
+
 bool is_socket(int fd)
 {
 	socklen_t length = sizeof(int);

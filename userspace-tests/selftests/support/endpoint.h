@@ -49,6 +49,8 @@ int device(void);
 struct rdmafd_info module_info(void);
 /* Looks an endpoint up in the list of the caller's namespace; the id is 0 if it is absent. */
 struct rdmafd_status listed(uint64_t id);
+/* Resets this namespace's connections, which would otherwise wait for a device that is going for good. */
+void reset_connections(void);
 
 bool is_socket(int fd);
 int ep_create(enum transport transport, int family, unsigned int flags);

@@ -16,7 +16,7 @@ use super::{
     receiver::Receiver,
     round_trip::RoundTrip,
     sender::Sender,
-    sizing::SHRINK_AFTER,
+    sizing::{REST_AFTER, SHRINK_AFTER},
     spans::{Source, Spans},
     state::{HeldBy, State},
     timers::Progress,
@@ -431,6 +431,13 @@ impl<P: Platform> Engine<P> {
                 self.receiver.shrink(&mut self.cx);
             }
             expiry.look_by(now + SHRINK_AFTER);
+        }
+        let rest_at = self.sender.idle_since().max(self.receiver.idle_since()) + REST_AFTER;
+        if now < rest_at {
+            expiry.look_by(rest_at);
+        } else if self.cx.state() == State::Open && closed_at.is_none() {
+            self.sender.rest(&mut self.cx, &mut self.holders);
+            self.receiver.rest(&mut self.cx);
         }
         self.cx.request_service();
         Some(expiry.next?.saturating_sub(now).max(SHORTEST_TICK))

@@ -188,6 +188,15 @@ impl<P: Platform> Receiver<P> {
         }
     }
 
+    /// Asks for the smallest ring of all, for a stream that has been quiet, if this one is empty.
+    pub fn rest(&mut self, cx: &mut Context<P>) {
+        let size = sizing::smallest::<P>();
+        let is_spare = self.ring.size() > size && cx.session().inbound().unread() == 0;
+        if is_spare && self.denied_at.is_none() && self.may_replace(cx) {
+            self.request_ring(cx, size);
+        }
+    }
+
     /// Returns the work for the housekeeping worker, which is the only caller.
     pub fn take_region_work(&mut self, cx: &Context<P>) -> RegionWork<P> {
         let first = sizing::first_receive_size::<P>(cx.options());

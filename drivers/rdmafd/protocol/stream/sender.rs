@@ -255,6 +255,18 @@ impl<P: Platform> Sender<P> {
         }
     }
 
+    /// Frees the rings of a stream that has been quiet, if they are empty. The next write makes one.
+    pub fn rest(&mut self, cx: &mut Context<P>, holders: &mut Holders<P>) {
+        let has_ring = self.kernel_ring.is_some() || holders.send_rings().next().is_some();
+        if has_ring && !self.cursor.is_claimed() && !cx.session().is_sending() {
+            // Bytes that the holder commits until the revocation keep their ring through their span.
+            self.revoke(cx, Revocation::Resize);
+            self.kernel_ring = None;
+            holders.free_send_rings();
+            cx.session_mut().flush();
+        }
+    }
+
     /// Returns `ring`, after replacing it if it is not as large as the buffer is now.
     #[inline(always)]
     fn fitting_ring<'a>(

@@ -13,19 +13,21 @@ use core::time::Duration;
 /// How long a direction is idle before it gives its memory back.
 pub const SHRINK_AFTER: Duration = Duration::from_secs(2);
 
+/// How long a stream is idle in both directions before it keeps only the smallest receive ring.
+pub const REST_AFTER: Duration = Duration::from_secs(10);
 const GROWTH: usize = 4;
 const FIRST_RECEIVE_RING: u32 = 32 << 10;
 /// What may arrive by default for a reader that takes nothing, as in TCP's `tcp_rmem`.
 const DEFAULT_UNREAD: usize = 128 << 10;
 
-/// The first size of the send buffer. It is one page where pages are large.
-pub fn first_send_size<P: Platform>() -> usize {
+/// The smallest ring. It is one page where pages are large.
+pub fn smallest<P: Platform>() -> usize {
     P::PAGE_SIZE.max(MIN_RING as usize)
 }
 
-/// The least that a stream's two buffers take together.
-pub fn least_size<P: Platform>() -> usize {
-    2 * first_send_size::<P>()
+/// The first size of the send buffer.
+pub fn first_send_size<P: Platform>() -> usize {
+    smallest::<P>()
 }
 
 /// The first size of the receive ring.

@@ -191,3 +191,18 @@ fn a_receive_of_no_bytes_tells_whether_any_wait() {
     pair.settle([false; 2]);
     assert_eq!((receive(&pair), unread(&pair)), (Ok((0, 0)), 1));
 }
+
+#[test]
+fn a_quiet_stream_keeps_only_the_smallest_receive_ring_and_then_goes_on() {
+    let mut pair = Pair::connected(Shape::usual());
+    for _ in 0..2 {
+        pair.write(0, 100);
+        pair.step(1, Step::Write(300_000, Path::Kernel));
+        pair.settle([true; 2]);
+        pair.assert_whole();
+        pair.wait(Duration::from_secs(11));
+        // A holder's control page and the queue pair's messages are the rest.
+        let memory = [0, 1].map(|n| pair.host(n).status().memory);
+        assert_eq!(memory, [(16 + 4 + 8) << 10; 2]);
+    }
+}

@@ -111,8 +111,10 @@ fn a_close_stops_waiting_once_the_peer_has_everything() {
 #[test]
 fn an_idle_stream_only_probes_and_fails_when_that_goes_unanswered() {
     let mut pair = old_pair();
-    pair.wait(29 * SECOND);
-    assert_eq!(pair.host(0).device().messages, 1);
+    pair.wait(11 * SECOND);
+    let messages = pair.host(0).device().messages;
+    pair.wait(28 * SECOND);
+    assert_eq!(pair.host(0).device().messages, messages);
     pair.wait(10 * MINUTE);
     assert!(pair.host(0).device().said.contains(&Kind::Ping));
     assert_eq!(pair.host(0).state(), State::Open);
