@@ -318,8 +318,8 @@ enum rdmafd_direction {
  *	nowhere else, and the kernel then keeps the ring's contents
  * @limit: the cursor may advance this far
  * @kick_at: a holder whose cursor passes this calls RDMAFD_IOC_KICK
- * @polled: not zero while a poller is awake and moves @limit, so that a holder
- *	can wait for that without a system call
+ * @polled: in the receive lane, not zero while a poller moves @limit, so that a
+ *	blocking reader may watch that for up to 20 ms in place of RDMAFD_IOC_WAIT
  *
  * Positions are the low 32 bits of stream offsets and compare modulo 2^32. The
  * byte at offset N is at N modulo the ring's size.
@@ -924,12 +924,14 @@ struct rdmafd_kill {
 
 /**
  * struct rdmafd_poll - lends the calling thread to its file table's holders
- * @idle: microseconds without work after which it sleeps; 0 means the default
+ * @idle: microseconds without work after which a stream is given back; with none
+ *	left the thread sleeps. 0 means 10 ms
  * @flags: zero
  * @reserved: zero
  *
  * The thread sends what they commit and takes in what arrives, so that they need
- * no system call. The call returns only for a signal.
+ * no system call. The call fails with EBUSY if the file table has a poller, and
+ * otherwise returns only with EINTR.
  */
 struct rdmafd_poll {
 	__aligned_u64 idle;

@@ -20,7 +20,7 @@ from results import median
 
 SMALL, LARGE = 64, 65536
 # Seconds after which rdmafd has given back what an idle connection does not need.
-QUIET = 6
+QUIET = 12
 
 
 def round_trip(cell: Cell, mode: str = "pingpong") -> None:

@@ -89,11 +89,10 @@ impl Hello {
             let [lowest, highest] = fields.take()?;
             let receives = u16::from_be_bytes(fields.take()?);
             let features = u32::from_be_bytes(fields.take()?);
-            let port = u16::from_be_bytes(fields.take()?);
-            fields.take::<2>()?;
+            fields.take::<4>()?;
             let mut hello = Self::new(receives, features & FEATURE_IMMEDIATE != 0);
-            if let (Ok(id), Ok(secret)) = (fields.take(), fields.take()) {
-                let id = u64::from_be_bytes(id);
+            if let (Ok(id), Ok(secret), Ok(port)) = (fields.take(), fields.take(), fields.take()) {
+                let (id, port) = (u64::from_be_bytes(id), u16::from_be_bytes(port));
                 let offered = features & FEATURE_RESUME != 0 && port != 0;
                 hello.resumption = offered.then_some(Resumption { port, id, secret });
             }
@@ -121,7 +120,7 @@ impl Hello {
     }
 
     /// The bytes to send.
-    pub fn encode(self) -> [u8; 40] {
+    pub fn encode(self) -> [u8; 42] {
         let feature = |has, bit| if has { bit } else { 0 };
         let features = feature(self.immediate, FEATURE_IMMEDIATE)
             | feature(self.resumption.is_some(), FEATURE_RESUME);
@@ -134,10 +133,10 @@ impl Hello {
             &[VERSION, VERSION],
             &self.receives.to_be_bytes(),
             &features.to_be_bytes(),
-            &port.to_be_bytes(),
-            &[0; 2],
+            &[0; 4],
             &id.to_be_bytes(),
             &secret,
+            &port.to_be_bytes(),
         ])
     }
 }

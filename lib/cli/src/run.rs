@@ -81,7 +81,7 @@ pub struct Args {
 
     /// Let a reply wait for the program's next read or poll, which saves it a system call
     ///
-    /// A program that writes and then computes has its write delayed, by 4 ms and a tick at most.
+    /// A program that writes and then computes has its write delayed, by 10 ms and a tick at most.
     #[arg(long)]
     lazy_kick: bool,
 

@@ -416,7 +416,10 @@ impl Session {
         match message.kind {
             Kind::Update => {}
             Kind::Ping => self.answer_due = true,
-            Kind::Starved => self.inbound.set_peer_starved(),
+            Kind::Starved => {
+                self.inbound.set_peer_starved();
+                self.answer_due |= self.receipts.is_some();
+            }
             Kind::Ring(ring) | Kind::Open(ring, _) => {
                 self.outbound.peer_offered(ring)?;
                 return Ok(first.then_some(Event::Ready));
@@ -559,7 +562,7 @@ impl Session {
         };
         self.answer_due = false;
         if let Some(receipts) = &mut self.receipts {
-            receipts.post(message.sent, kind == Kind::Ping);
+            receipts.post(message.sent, matches!(kind, Kind::Ping | Kind::Starved));
         }
         transport.send(self.queue.post(message.sent, signal), &message)
     }

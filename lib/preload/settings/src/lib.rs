@@ -26,7 +26,7 @@ pub use value::{byte, duration, port, subnets, MAX_RING, MIN_RING};
 const MAX_ALLOWED: usize = 256;
 const MAX_FALLBACK_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The longest that a write waits under the lazy kick.
-const LAZY_KICK: Duration = Duration::from_millis(4);
+const LAZY_KICK: Duration = Duration::from_millis(10);
 const MAX_BUSY_POLL: Duration = Duration::from_millis(10);
 
 /// An environment variable of the shim. Each sets the field of [`Settings`] with its name.

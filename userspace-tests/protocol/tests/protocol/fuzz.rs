@@ -118,13 +118,12 @@ proptest! {
         bytes in damaged(hello().prop_map(|hello| hello.encode().to_vec())),
     ) {
         let expected = match bytes[..] {
-            [b'R', b'D', b'F', b'D', lowest, highest, high, low, _, _, _, bits, port_high, port_low, _, _, ..] => {
-                let port = u16::from_be_bytes([port_high, port_low]);
-                let rest = bytes.get(16..40).filter(|_| bits & 2 != 0 && port != 0);
+            [b'R', b'D', b'F', b'D', lowest, highest, high, low, _, _, _, bits, _, _, _, _, ..] => {
+                let rest = bytes.get(16..42).filter(|rest| bits & 2 != 0 && rest[24..] != [0; 2]);
                 let resumption = rest.map(|rest| Resumption {
-                    port,
+                    port: u16::from_be_bytes([rest[24], rest[25]]),
                     id: u64::from_be_bytes(rest[..8].try_into().unwrap()),
-                    secret: rest[8..].try_into().unwrap(),
+                    secret: rest[8..24].try_into().unwrap(),
                 });
                 match u16::from_be_bytes([high, low]) {
                     _ if lowest > 1 || highest < 1 => Err(Refusal::Version),
