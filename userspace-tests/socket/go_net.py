@@ -16,20 +16,21 @@ from shimmed import SERVER
 from tap import Results
 
 PROGRAM, SOURCE = sys.argv[1:]
+# Other files name the loopback address themselves, or dial hosts that are not in the lab.
+FILES = "conn file net rawconn sendfile splice_linux tcpconn_keepalive tcpsock timeout writev"
 TEST = re.compile(r"^func (Test\w+)\(", re.MULTILINE)
 
 
 def candidates():
     built = subprocess.check_output([PROGRAM, "-test.list=^Test"], text=True, cwd=SOURCE).split()
-    texts = [path.read_text() for path in Path(SOURCE).glob("*_test.go")]
-    local = [text for text in texts if re.search("newLocal(Listener|Server)", text)]
-    names = {name for text in local for name in TEST.findall(text)}
+    texts = [Path(SOURCE, f"{name}_test.go").read_text() for name in FILES.split()]
+    names = {name for text in texts for name in TEST.findall(text)}
     return [name for name in built if name in names and os.environ.get("CASE", "") in name]
 
 
 def failure(name, *prefix):
     """What a test has printed, if it fails."""
-    options = [f"-test.run=^{name}$", "-test.short", "-test.timeout=60s", "-external=false"]
+    options = [f"-test.run=^{name}$", "-test.short", "-test.timeout=60s"]
     command = [*prefix, PROGRAM, *options]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=SOURCE)
     return done.returncode and (done.stdout + done.stderr)[:2000]

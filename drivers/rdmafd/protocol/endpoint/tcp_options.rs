@@ -62,16 +62,18 @@ impl TcpOptions {
         let time = |time: Duration| micros(time.min(FOREVER));
         let timeout = |limit: Option<Duration>| Some(limit.map_or(0, |own| time(own).max(1)));
         let ring = |size: Option<u32>| size.map(|size| size.clamp(MIN_RING, MAX_RING).into());
-        // A probe leaves after the default time at the latest, since nothing else tells an idle queue pair that
-        // its peer has crashed.
+        // A probe leaves after the default time at the latest, since nothing else tells an idle
+        // queue pair that its peer has crashed.
         let silence = self
             .keepalive_idle
             .into_iter()
             .chain(defaults.keepalive)
             .min();
         let idle_timeout = match (self.keepalive_idle, self.user_timeout) {
-            (Some(first_probe), Duration::ZERO) => first_probe + self.keepalive_probing,
-            (Some(first_probe), chosen) => first_probe + chosen,
+            (Some(first_probe), Duration::ZERO) => {
+                first_probe.saturating_add(self.keepalive_probing)
+            }
+            (Some(first_probe), chosen) => first_probe.saturating_add(chosen),
             (None, Duration::ZERO) => Duration::ZERO,
             (None, _) => FOREVER,
         };
