@@ -109,10 +109,11 @@ pub fn inherited() -> Vec<BorrowedFd<'static>> {
     let numbers: Vec<RawFd> = entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect();
-    // SAFETY: `F_GETFD` touches no memory. A descriptor that is open and outlasts exec was
-    // inherited, and nothing here closes one.
-    let borrow =
-        |fd| unsafe { (libc::fcntl(fd, libc::F_GETFD) == 0).then(|| BorrowedFd::borrow_raw(fd)) };
+    let borrow = |fd| {
+        // SAFETY: `F_GETFD` touches no memory. A descriptor that is open and outlasts exec was
+        // inherited, and nothing here closes one.
+        unsafe { (libc::fcntl(fd, libc::F_GETFD) == 0).then(|| BorrowedFd::borrow_raw(fd)) }
+    };
     numbers.into_iter().filter_map(borrow).collect()
 }
 
