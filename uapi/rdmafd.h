@@ -190,6 +190,8 @@ enum rdmafd_option_name {
 	 * timeout. If only the first has been changed, a probe has 15 s.
 	 */
 	RDMAFD_OPT_IDLE_TIMEOUT = 23,
+	/* As SO_OOBINLINE: 1 leaves the peer's urgent byte in the stream. */
+	RDMAFD_OPT_URGENT_INLINE = 24,
 };
 
 /**

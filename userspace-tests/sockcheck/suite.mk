@@ -2,7 +2,7 @@
 # The preload shim. Each scenario program runs three ways: on plain TCP, which
 # is the oracle; over RDMA; and on endpoints that have fallen back to TCP.
 
-scenarios := sockcheck calls options lifetime threads readiness indirect messages fidelity
+scenarios := sockcheck calls options lifetime threads readiness indirect messages urgent fidelity
 c-programs := $(scenarios) talk inert-static inert-32
 inert-static.sources := inert.c
 inert-static.cflags := -static

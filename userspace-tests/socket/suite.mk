@@ -10,7 +10,7 @@ at-peer := SERVER_NETNS=$$PEER_NETNS
 run := $(at-peer) rdmafd run --fallback-timeout 20s
 
 # The shim's scenarios as static programs, which `rdmafd run` gives sockets unasked.
-scenarios := sockcheck calls options lifetime threads readiness indirect messages fidelity
+scenarios := sockcheck calls options lifetime threads readiness indirect messages urgent fidelity
 
 define static-scenario
 c-programs += static-$1
@@ -34,11 +34,9 @@ rdma-fidelity.command += $(filter-out $(racing),$(call cases,../sockcheck/fideli
 guest-tests += rdma-races
 soak-only := rdma-races
 
-# The wire protocol has no urgent data, so that one case cannot pass.
-any-cases := $(filter-out urgent_byte,$(call cases,anyprogram.c))
 c-programs += anyprogram
 guest-tests += anyprogram
-anyprogram.command := $(run) --front-end socket $(out)/anyprogram --rdma $$PEER_ADDR $(any-cases)
+anyprogram.command := $(run) --front-end socket $(out)/anyprogram --rdma $$PEER_ADDR
 
 c-programs += uring
 guest-tests += uring

@@ -79,6 +79,9 @@ impl Owner {
 pub(crate) trait Observer: Send + Sync {
     /// It may lock the stream's engine, but not its endpoint.
     fn state_changed(&self);
+
+    /// The peer has urgent data.
+    fn signal_urgent(&self);
 }
 
 /// An accepted connection has its identity before it has a file.
@@ -239,6 +242,14 @@ impl Identity {
             self.signal(replace(band, Band::Readable));
         }
         self.pollers.wake_all() | self.on_socket(Waker::wake_all)
+    }
+
+    /// Raises `SIGURG`, which only an upgraded socket can.
+    pub(crate) fn signal_urgent(&self) {
+        let observer = self.observer.lock().clone();
+        if let Some(observer) = observer {
+            observer.signal_urgent();
+        }
     }
 
     /// Says how a connect has ended, for the [`Self::wake_all`] that follows. After `None`, no

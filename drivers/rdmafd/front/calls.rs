@@ -60,6 +60,7 @@ pub(super) fn queued_bytes(endpoint: &Endpoint, command: u32) -> Option<Result<u
     }
     Some(Ok(match (endpoint.carrier(), command) {
         (Carrier::Rdma(stream), FIONREAD) => stream.unread() as u32,
+        (Carrier::Rdma(stream), SIOCATMARK) => stream.is_at_mark().into(),
         (Carrier::Rdma(stream), SIOCOUTQ) => stream.unsent().0 as u32,
         (Carrier::Rdma(stream), SIOCOUTQNSD) => stream.unsent().1 as u32,
         _ if command != SIOCATMARK && endpoint.is_listening() => return Some(Err(EINVAL)),

@@ -238,6 +238,8 @@ pub enum Kind {
     Done,
     /// As the first RING, on a link that an earlier stream has left. The initiator has this port.
     Open(Ring, u16),
+    /// The byte at this offset, which has yet to be sent, is urgent.
+    Urgent(u64),
 }
 
 /// A message that travels as a SEND.
@@ -269,7 +271,8 @@ impl Control {
         let address = u64::from_be_bytes(fields.take()?);
         let key = u32::from_be_bytes(fields.take()?);
         let size = u32::from_be_bytes(fields.take()?);
-        require(matches!(kind, 2 | 10) || (address, key, size) == (0, 0, 0))?;
+        require(matches!(kind, 2 | 10) || (key, size) == (0, 0))?;
+        require(matches!(kind, 2 | 10 | 11) || address == 0)?;
         let kind = match kind {
             1 => Kind::Update,
             2 => Kind::Ring(Ring::new(address, key, size)?),
@@ -281,6 +284,7 @@ impl Control {
             8 => Kind::Starved,
             9 => Kind::Done,
             10 => Kind::Open(Ring::new(address, key, size)?, port),
+            11 => Kind::Urgent(address),
             _ => return Err(Violation),
         };
         Ok(Self {
@@ -304,6 +308,7 @@ impl Control {
             Kind::Starved => 8,
             Kind::Done => 9,
             Kind::Open(..) => 10,
+            Kind::Urgent(_) => 11,
         };
         let port = match self.kind {
             Kind::Open(_, port) => port,
@@ -311,6 +316,7 @@ impl Control {
         };
         let (address, key, size) = match self.kind {
             Kind::Ring(ring) | Kind::Open(ring, _) => (ring.address, ring.key, ring.size),
+            Kind::Urgent(offset) => (offset, 0, 0),
             _ => (0, 0, 0),
         };
         join(&[

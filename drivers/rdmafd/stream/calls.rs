@@ -25,11 +25,11 @@ use crate::{
         lazy::{self, Trigger},
         platform::Holder as _,
         poller,
-        read::{read, Read},
+        read::{read, read_urgent, Read},
         sizing,
         state::{HeldBy, Phase},
         wait::{self, wait, Blocking, Interruption, Runtime},
-        write,
+        write::{self, Manner},
     },
 };
 use core::time::Duration;
@@ -82,6 +82,15 @@ fn signal_broken_pipe(result: Result<usize>, flags: u32) -> Result<usize> {
 
 /// Reading and writing on the kernel path.
 impl Stream {
+    /// `MSG_OOB`, if this stream stands in for a TCP socket. Any other refuses that flag.
+    fn urgent_flag(&self) -> u32 {
+        if self.identity().adopted() {
+            message::OOB
+        } else {
+            0
+        }
+    }
+
     /// `flags` are those of `send`.
     pub(crate) fn send(
         self: &Arc<Self>,
@@ -89,14 +98,19 @@ impl Stream {
         flags: u32,
         policy: WaitPolicy,
     ) -> Result<usize> {
-        use message::{DONTWAIT, EOR, MORE, NOSIGNAL, WAITALL};
-        if flags & !(DONTWAIT | NOSIGNAL | MORE | EOR | WAITALL) != 0 {
+        use message::{DONTWAIT, EOR, MORE, NOSIGNAL, OOB, WAITALL};
+        if flags & !(DONTWAIT | NOSIGNAL | MORE | EOR | WAITALL | self.urgent_flag()) != 0 {
             return Err(EOPNOTSUPP);
         }
+        let manner = match (flags & OOB, flags & MORE) {
+            (0, 0) => Manner::Plain,
+            (0, _) => Manner::More,
+            _ => Manner::Urgent,
+        };
         let result = write::write(
             self,
             from.len(),
-            flags & MORE != 0,
+            manner,
             policy.0,
             |ring, offset, length| ring.fill(offset as usize, length, from),
         );
@@ -124,9 +138,17 @@ impl Stream {
         cause: u32,
         policy: WaitPolicy,
     ) -> Result<usize> {
-        use message::{DONTWAIT, NOSIGNAL, PEEK, TRUNC, WAITALL};
-        if flags & !(DONTWAIT | NOSIGNAL | PEEK | TRUNC | WAITALL) != 0 {
+        use message::{DONTWAIT, NOSIGNAL, OOB, PEEK, TRUNC, WAITALL};
+        if flags & !(DONTWAIT | NOSIGNAL | PEEK | TRUNC | WAITALL | self.urgent_flag()) != 0 {
             return Err(EOPNOTSUPP);
+        }
+        if flags & OOB != 0 {
+            let length = to.len().min(1);
+            return Ok(if self.receive_urgent(to, flags)? {
+                length
+            } else {
+                0
+            });
         }
         let call = Read {
             length: to.len(),
@@ -143,11 +165,37 @@ impl Stream {
         })
     }
 
+    /// `recv` with `MSG_OOB`. Returns false if the stream has ended without the byte.
+    pub(crate) fn receive_urgent(
+        self: &Arc<Self>,
+        to: &mut IovIterDest<'_>,
+        flags: u32,
+    ) -> Result<bool> {
+        let (peek, policy) = (flags & message::PEEK != 0, WaitPolicy::new(true));
+        read_urgent(self, peek, policy.0, |ring, offset| {
+            let wanted = flags & message::TRUNC == 0 && !to.is_empty();
+            if wanted && ring.drain(offset as usize, 1, to) == 0 {
+                return Err(EFAULT);
+            }
+            Ok(())
+        })
+    }
+
+    /// `SIOCATMARK`.
+    pub(crate) fn is_at_mark(self: &Arc<Self>) -> bool {
+        self.with(|engine| {
+            self.catch_up(engine);
+            let (receiver, cx) = engine.receiver();
+            receiver.is_at_mark(cx)
+        })
+    }
+
     /// `FIONREAD`.
     pub(crate) fn unread(self: &Arc<Self>) -> u64 {
         self.with(|engine| {
             self.catch_up(engine);
-            engine.context().session().inbound().unread()
+            let (receiver, cx) = engine.receiver();
+            receiver.queued(cx)
         })
     }
 
@@ -174,6 +222,7 @@ impl Stream {
             let events = events::mask([
                 (ready.readable, events::READABLE),
                 (ready.writable, events::WRITABLE),
+                (ready.urgent, events::URGENT),
                 (ready.read_hang_up, events::READ_HANG_UP),
                 (ready.hang_up, events::HANG_UP),
                 (ready.error, events::ERROR),

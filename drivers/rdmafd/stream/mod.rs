@@ -477,7 +477,11 @@ impl Runtime for Arc<Stream> {
         let events = events::mask([
             (actions.readable, events::READABLE),
             (actions.writable, events::WRITABLE),
+            (actions.urgent, events::URGENT),
         ]);
+        if actions.signal_urgent {
+            self.identity.signal_urgent();
+        }
         let woken = if actions.wake_all {
             self.identity.wake_all()
         } else {

@@ -9,8 +9,8 @@ local rdmafd = Proto("rdmafd", "rdmafd stream")
 local MAGIC = "RDFD"
 local BTH_SIZE, CONTROL_SIZE, CREDIT_UNIT = 12, 40, 4096
 local SEND_ONLY, WRITE_FIRST, WRITE_ONLY_WITH_IMMEDIATE = 4, 6, 11
-local RING, OPEN = 2, 10
-local KINDS = { "UPDATE", "RING", "SWITCH", "FIN", "CLOSE", "RESET", "PING", "STARVED", "DONE", "OPEN" }
+local RING, OPEN, URGENT = 2, 10, 11
+local KINDS = { "UPDATE", "RING", "SWITCH", "FIN", "CLOSE", "RESET", "PING", "STARVED", "DONE", "OPEN", "URGENT" }
 local REASONS = {
 	"malformed hello", "no common version", "busy", "not allowed", "out of resources",
 	"unknown stream",
@@ -35,6 +35,7 @@ local field = {
 	receives = ProtoField.uint16("rdmafd.receives", "Receives posted again"),
 	sent = ProtoField.uint64("rdmafd.sent", "Sent"),
 	consumed = ProtoField.uint64("rdmafd.consumed", "Consumed"),
+	urgent = ProtoField.uint64("rdmafd.urgent", "Offset of the urgent byte"),
 	address = ProtoField.uint64("rdmafd.ring.address", "Ring address", base.HEX),
 	key = ProtoField.uint32("rdmafd.ring.key", "Ring key", base.HEX),
 	size = ProtoField.uint32("rdmafd.ring.size", "Ring size"),
@@ -107,6 +108,8 @@ local function is_well_formed(bytes)
 	local has_port = bytes(4, 2):uint() ~= 0
 	if not KINDS[kind] or bytes(1, 1):uint() + bytes(6, 2):uint() ~= 0 or has_port ~= (kind == OPEN) then
 		return false
+	elseif kind == URGENT then
+		return bytes(32, 8):uint64() == UInt64(0)
 	elseif kind ~= RING and kind ~= OPEN then
 		return bytes(24, 16):bytes():tohex() == ("00"):rep(16)
 	end
@@ -128,6 +131,8 @@ local function dissect_control(bytes, tree)
 		tostring(bytes(8, 8):uint64()), tostring(bytes(16, 8):uint64()))
 	if kind == OPEN then
 		tree:add(field.port, bytes(4, 2))
+	elseif kind == URGENT then
+		tree:add(field.urgent, bytes(24, 8))
 	end
 	if kind == RING or kind == OPEN then
 		tree:add(field.address, bytes(24, 8))

@@ -220,7 +220,7 @@ static long receive_message(int fd, struct msghdr *message, int flags, bool refu
 		if (message->msg_name)
 			message->msg_namelen = 0;
 		message->msg_controllen = 0;
-		message->msg_flags = flags & MSG_CMSG_CLOEXEC;
+		message->msg_flags = flags & (MSG_CMSG_CLOEXEC | (result ? MSG_OOB : 0));
 		shim_add_control(fd, message, room, result > 0);
 	}
 	return result;

@@ -129,6 +129,7 @@ unsafe fn pass_on(
         (SOL_SOCKET, libc::SO_SNDTIMEO | SO_SNDTIMEO_NEW) => (Opt::SendTimeout, time()?),
         (SOL_SOCKET, libc::SO_RCVTIMEO | SO_RCVTIMEO_NEW) => (Opt::ReceiveTimeout, time()?),
         (SOL_SOCKET, libc::SO_RCVLOWAT) => (Opt::ReceiveLowat, store.number(level, name)?),
+        (SOL_SOCKET, libc::SO_OOBINLINE) => (Opt::UrgentInline, store.number(level, name)?),
         (SOL_SOCKET, libc::SO_LINGER) => {
             // SAFETY: The socket refuses a value that is too short for this option.
             let linger: libc::linger = unsafe { copy_in(value.cast()) }?;

@@ -244,7 +244,8 @@ impl LibraryTransfer {
         }
     }
 
-    /// RDMA has no urgent data and no error queue, so TCP's answers for empty ones are true.
+    /// RDMA has no error queue, and an endpoint without a socket has no urgent data, so TCP's
+    /// answers for empty ones are true.
     fn as_tcp(&self, errno: Errno) -> Errno {
         match (errno.0, self.direction) {
             (libc::EOPNOTSUPP, Receive) if self.flags & MSG_ERRQUEUE != 0 => Errno(libc::EAGAIN),

@@ -101,6 +101,7 @@ pub const RDMAFD_OPT_UNSENT_LOWAT: rdmafd_option_name = 20;
 pub const RDMAFD_OPT_PACING_RATE: rdmafd_option_name = 21;
 pub const RDMAFD_OPT_LAZY_KICK: rdmafd_option_name = 22;
 pub const RDMAFD_OPT_IDLE_TIMEOUT: rdmafd_option_name = 23;
+pub const RDMAFD_OPT_URGENT_INLINE: rdmafd_option_name = 24;
 pub type rdmafd_option_name = ::core::ffi::c_uint;
 #[repr(C)]
 #[repr(align(8))]

@@ -32,7 +32,7 @@
 #define CONSTANT(name) C_##name = (__force unsigned int)(name)
 enum rdmafd_constant {
 	CONSTANT(EPOLLIN), CONSTANT(EPOLLRDNORM), CONSTANT(EPOLLOUT), CONSTANT(EPOLLWRNORM),
-	CONSTANT(EPOLLERR), CONSTANT(EPOLLHUP), CONSTANT(EPOLLRDHUP),
+	CONSTANT(EPOLLERR), CONSTANT(EPOLLHUP), CONSTANT(EPOLLRDHUP), CONSTANT(EPOLLPRI),
 	CONSTANT(FMODE_NOWAIT), CONSTANT(IOCB_NOWAIT), CONSTANT(IOCB_NOSIGNAL),
 	CONSTANT(VM_PFNMAP), CONSTANT(FOLL_WRITE), CONSTANT(FOLL_LONGTERM),
 	CONSTANT(VM_FAULT_NOPAGE), CONSTANT(VM_FAULT_SIGBUS), CONSTANT(VM_FAULT_OOM),
@@ -241,7 +241,7 @@ struct rdmafd_tcp_options {
 	int send_buffer, receive_buffer, receive_lowat;
 	u32 keepalive_idle, keepalive_interval, keepalive_probes, user_timeout_ms, unsent_lowat;
 	u8 locks, syn_retries, defer_accept, tos, traffic_class;
-	bool lingers, keepalive;
+	bool lingers, keepalive, urgent_inline;
 };
 
 struct rdmafd_tcp_options rdmafd_sk_options(const struct sock *sk)
@@ -269,6 +269,7 @@ struct rdmafd_tcp_options rdmafd_sk_options(const struct sock *sk)
 		.traffic_class = inet6_sk(sk) ? READ_ONCE(inet6_sk(sk)->tclass) : 0,
 		.lingers = sock_flag(sk, SOCK_LINGER),
 		.keepalive = sock_flag(sk, SOCK_KEEPOPEN),
+		.urgent_inline = sock_flag(sk, SOCK_URGINLINE),
 	};
 }
 

@@ -20,6 +20,7 @@ pub(crate) mod events {
 
     pub(crate) const READABLE: u32 = c::C_EPOLLIN | c::C_EPOLLRDNORM;
     pub(crate) const WRITABLE: u32 = c::C_EPOLLOUT | c::C_EPOLLWRNORM;
+    pub(crate) const URGENT: u32 = c::C_EPOLLPRI;
     pub(crate) const ERROR: u32 = c::C_EPOLLERR;
     pub(crate) const HANG_UP: u32 = c::C_EPOLLHUP;
     pub(crate) const READ_HANG_UP: u32 = c::C_EPOLLRDHUP;

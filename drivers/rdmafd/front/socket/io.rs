@@ -48,9 +48,13 @@ impl Upgraded {
             let Carrier::Rdma(stream) = carrier else {
                 return message.forward();
             };
-            // This is TCP's answer when no urgent byte has come.
             if flags & OOB != 0 {
-                return Err(EINVAL);
+                let length = message.room().len().min(1);
+                if !stream.receive_urgent(message.room(), flags)? {
+                    return Ok(0);
+                }
+                message.finish_urgent(length == 0);
+                return Ok(length);
             }
             let flags = flags & (DONTWAIT | PEEK | TRUNC | WAITALL);
             let count = stream.receive(message.room(), flags, uapi::RDMAFD_CAUSE_READ, policy)?;

@@ -151,6 +151,10 @@ impl Observer for Upgraded {
     fn state_changed(&self) {
         self.error.update(&self.endpoint, &self.socket);
     }
+
+    fn signal_urgent(&self) {
+        self.socket.signal_urgent();
+    }
 }
 
 impl Protocol for Upgraded {

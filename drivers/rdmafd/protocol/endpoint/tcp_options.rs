@@ -31,6 +31,8 @@ pub struct TcpOptions {
     pub receive_buffer: Option<u32>,
     /// `SO_RCVLOWAT`.
     pub receive_lowat: u32,
+    /// `SO_OOBINLINE`.
+    pub urgent_inline: bool,
     /// `TCP_NOTSENT_LOWAT`.
     pub unsent_lowat: u32,
     /// `TCP_KEEPIDLE`, if `SO_KEEPALIVE` is on.
@@ -54,7 +56,7 @@ fn timeouts(count: u32) -> Duration {
 }
 
 /// Each `RDMAFD_OPT_*` that follows the socket, with its value unless the socket has no opinion.
-type Derived = [(u32, Option<u64>); 15];
+type Derived = [(u32, Option<u64>); 16];
 
 impl TcpOptions {
     fn derive(&self) -> Derived {
@@ -108,6 +110,10 @@ impl TcpOptions {
             (
                 uapi::RDMAFD_OPT_UNSENT_LOWAT,
                 Some(unsent.unwrap_or(0).into()),
+            ),
+            (
+                uapi::RDMAFD_OPT_URGENT_INLINE,
+                Some(self.urgent_inline.into()),
             ),
             (uapi::RDMAFD_OPT_KEEPALIVE, silence.map(time)),
             (uapi::RDMAFD_OPT_PEER_TIMEOUT, Some(time(self.user_timeout))),

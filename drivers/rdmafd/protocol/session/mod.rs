@@ -77,6 +77,8 @@ pub enum Event {
     Ready,
     /// The peer now writes to the offered ring. Move the unread bytes there.
     Switched,
+    /// The byte at this offset, which has yet to arrive, is urgent.
+    Urgent(u64),
     /// The peer will send no more.
     Fin,
     /// The peer will neither send nor read any more.
@@ -328,6 +330,16 @@ impl Session {
         self.outbound.write(length);
     }
 
+    /// Whether the peer understands urgent data.
+    pub fn has_urgent_data(&self) -> bool {
+        self.receipts.is_some()
+    }
+
+    /// Makes the last byte that was written urgent, before any pump. Only if [`Self::has_urgent_data`].
+    pub fn mark_urgent(&mut self) {
+        self.outbound.mark_urgent();
+    }
+
     /// Marks `length` bytes as read.
     pub fn consume(&mut self, length: u64) {
         self.inbound.consume(length);
@@ -428,6 +440,11 @@ impl Session {
                 self.inbound.peer_switched()?;
                 return Ok(Some(Event::Switched));
             }
+            Kind::Urgent(offset) => {
+                require(self.has_urgent_data() && !self.inbound.has_ended())?;
+                require(offset >= self.inbound.received())?;
+                return Ok(Some(Event::Urgent(offset)));
+            }
             Kind::Fin => {
                 require(!self.inbound.has_ended())?;
                 self.inbound.end();
@@ -504,6 +521,8 @@ impl Session {
                 self.post_control(transport, Kind::Reset, false)?;
             } else if self.outbound.switch() {
                 self.post_control(transport, Kind::Switch, false)?;
+            } else if let Some(offset) = self.outbound.tell_urgent() {
+                self.post_control(transport, Kind::Urgent(offset), false)?;
             } else if let Some((target, length)) = self.outbound.next(limit).filter(|_| uncorked) {
                 self.post_data(transport, target, length)?;
             } else if let Some(kind) = self.take_due_control() {

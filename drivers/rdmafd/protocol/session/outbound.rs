@@ -23,6 +23,10 @@ pub struct Outbound {
     ring: Option<Ring>,
     offer: Option<Ring>,
     told_starved: bool,
+    /// The offset of the last urgent byte.
+    urgent: Option<u64>,
+    /// The same, until the peer has been told.
+    untold_urgent: Option<u64>,
 }
 
 impl Outbound {
@@ -78,6 +82,19 @@ impl Outbound {
         self.written += length;
     }
 
+    pub(super) fn mark_urgent(&mut self) {
+        self.urgent = self
+            .written
+            .checked_sub(1)
+            .filter(|last| *last >= self.sent);
+        self.untold_urgent = self.urgent;
+    }
+
+    #[inline(always)]
+    pub(super) fn tell_urgent(&mut self) -> Option<u64> {
+        self.untold_urgent.take()
+    }
+
     /// The place and the greatest length of the next write, which ends by the offset `limit`.
     #[inline(always)]
     pub(super) fn next(&self, limit: u64) -> Option<(Target, u32)> {
@@ -104,6 +121,7 @@ impl Outbound {
     /// Starts again from `offset`.
     pub(super) fn rewind(&mut self, offset: u64) {
         (self.sent, self.completed) = (offset, offset);
+        self.untold_urgent = self.urgent.filter(|mark| *mark >= offset);
     }
 
     /// Forgets the rings of a link that is gone.

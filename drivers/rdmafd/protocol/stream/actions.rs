@@ -12,6 +12,10 @@ pub struct Actions {
     pub readable: bool,
     /// Tell the pollers that the stream has become writable.
     pub writable: bool,
+    /// Tell the pollers that the urgent byte has come.
+    pub urgent: bool,
+    /// Raise `SIGURG`, since the peer has set a new mark.
+    pub signal_urgent: bool,
     /// Wake the threads in blocking calls.
     pub wake_callers: bool,
     /// The state has changed: wake those threads and every poller.
@@ -42,6 +46,8 @@ pub struct Readiness {
     pub readable: bool,
     /// `POLLOUT`.
     pub writable: bool,
+    /// `POLLPRI`.
+    pub urgent: bool,
     /// `POLLRDHUP`.
     pub read_hang_up: bool,
     /// `POLLHUP`.

@@ -359,6 +359,7 @@ impl<P: Platform> Engine<P> {
                 }
             }
             Event::Switched => self.receiver.switch(cx, &self.holders),
+            Event::Urgent(offset) => self.receiver.set_mark(cx, offset),
             Event::Fin => {
                 cx.outcome_mut().peer_finish();
                 cx.actions().wake_all = true;
@@ -642,7 +643,8 @@ impl<P: Platform> Engine<P> {
     /// Changes the options.
     pub fn set_options(&mut self, options: &Options) {
         let old = self.cx.set_options(options);
-        if old.receive_lowat != options.receive_lowat {
+        if (old.receive_lowat, old.urgent_inline) != (options.receive_lowat, options.urgent_inline)
+        {
             self.receiver.revoke(
                 &mut self.cx,
                 Revocation::Migration(uapi::RDMAFD_CAUSE_REQUEST),
@@ -683,6 +685,7 @@ impl<P: Platform> Engine<P> {
         Readiness {
             readable: outcome.read_ended() || self.receiver.is_readable(&self.cx),
             writable,
+            urgent: self.receiver.has_urgent_byte(&self.cx),
             read_hang_up: outcome.read_ended(),
             hang_up: outcome.hung_up(),
             error: outcome.has_error(),

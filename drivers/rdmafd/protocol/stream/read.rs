@@ -28,6 +28,36 @@ pub struct Read {
     pub cause: u32,
 }
 
+/// Reads the urgent byte, and never waits for it. Returns false if the stream has ended without it.
+///
+/// `copy` takes a ring and the byte's offset.
+pub fn read_urgent<R: Runtime>(
+    runtime: &R,
+    peek: bool,
+    blocking: Blocking,
+    copy: impl FnOnce(&Pages<R::Platform>, u64) -> Result,
+) -> Result<bool> {
+    let claim = wait(
+        runtime,
+        blocking,
+        |options| options.receive_timeout,
+        |engine| {
+            runtime.catch_up(engine);
+            let (receiver, cx) = engine.receiver();
+            receiver.begin_urgent_copy(cx)
+        },
+    )?;
+    let Some(byte) = claim else {
+        return Ok(false);
+    };
+    let copied = copy(&byte.ring, byte.offset);
+    runtime.with(|engine| {
+        let (receiver, cx) = engine.receiver();
+        receiver.end_urgent_copy(cx, byte.offset, peek);
+    });
+    copied.map(|()| true)
+}
+
 /// Reads as a TCP socket does. With a `length` of zero it waits for a byte, and takes none.
 ///
 /// `copy` takes a ring, an offset and a length, and returns how many of those bytes it has copied.

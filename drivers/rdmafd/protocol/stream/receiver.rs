@@ -11,6 +11,7 @@ use super::{
     platform::{Expense, Holder, Pages, Platform, Region},
     sizing,
     state::State,
+    urgent::{Readable, Urgent},
 };
 use crate::protocol::{
     direction::Direction,
@@ -82,6 +83,9 @@ pub struct Receiver<P: Platform> {
     awaited: usize,
     /// How many unread bytes the next peek skips, if the application has asked for that.
     peek_offset: Option<u32>,
+    urgent: Urgent,
+    /// The next byte was urgent, and is to be dropped once the cursor is free.
+    drop_next: bool,
 }
 
 impl<P: Platform> Receiver<P> {
@@ -98,6 +102,8 @@ impl<P: Platform> Receiver<P> {
             denied_at: None,
             awaited: 0,
             peek_offset: options.peek_offset,
+            urgent: Urgent::default(),
+            drop_next: false,
         })
     }
 
@@ -283,11 +289,19 @@ impl<P: Platform> Receiver<P> {
         }
     }
 
+    /// What a read would return that left out the first `skip` bytes.
+    #[inline(always)]
+    fn readable(&self, cx: &Context<P>, skip: usize) -> Readable {
+        let (inbound, in_line) = (cx.session().inbound(), cx.options().urgent_inline);
+        let start = inbound.consumed() + skip as u64;
+        self.urgent.readable(start, inbound.received(), in_line)
+    }
+
     /// Whether there are `least` bytes after the first `skip`, or some and no more can come.
     #[inline(always)]
     fn has(&self, cx: &Context<P>, skip: usize, least: usize) -> bool {
-        let length = (cx.session().inbound().unread() as usize).saturating_sub(skip);
-        length >= least || (length > 0 && (cx.outcome().read_ended() || self.is_full(cx)))
+        let Readable { length, stops, .. } = self.readable(cx, skip);
+        length >= least || (length > 0 && (stops || cx.outcome().read_ended() || self.is_full(cx)))
     }
 
     /// Whether there are as many bytes as the low-water mark asks for.
@@ -302,6 +316,9 @@ impl<P: Platform> Receiver<P> {
             region.sync_for_cpu(offset as usize, length as usize);
         }
         cx.actions().readable |= self.is_readable(cx);
+        if let Some(mark) = self.urgent.mark() {
+            cx.actions().urgent |= (offset..offset + length).contains(&mark);
+        }
     }
 
     /// Takes bytes out of the ring.
@@ -310,8 +327,95 @@ impl<P: Platform> Receiver<P> {
             region.sync_for_device(cx.session().inbound().consumed() as usize, length as usize);
         }
         cx.session_mut().consume(length.into());
+        self.urgent.pass(cx.session().inbound().consumed());
+        self.drop_next &= length == 0;
         self.cursor.progress(cx.platform().now());
         self.peek_offset = self.peek_offset.map(|offset| offset.saturating_sub(length));
+    }
+
+    // Urgent data.
+
+    /// The peer says that the byte at `offset` is urgent.
+    pub fn set_mark(&mut self, cx: &mut Context<P>, offset: u64) {
+        if self.urgent.is_new(offset) {
+            self.revoke(cx, Revocation::Migration(uapi::RDMAFD_CAUSE_REQUEST));
+            self.pass_urgent_byte(cx);
+            self.urgent.set(offset);
+            cx.actions().signal_urgent = true;
+            cx.actions().readable |= self.is_readable(cx);
+        }
+    }
+
+    /// Drops the urgent byte if it is the next, and is not to be read in line.
+    fn pass_urgent_byte(&mut self, cx: &mut Context<P>) {
+        let arrived = cx.session().inbound().unread() > 0;
+        self.drop_next |= self.is_at_mark(cx) && arrived && !cx.options().urgent_inline;
+        self.drop_if_due(cx);
+    }
+
+    #[inline(always)]
+    fn drop_if_due(&mut self, cx: &mut Context<P>) {
+        if self.drop_next && !self.cursor.is_claimed() {
+            self.consumed(cx, 1);
+            cx.request_service();
+        }
+    }
+
+    /// `SIOCATMARK`.
+    pub fn is_at_mark(&self, cx: &Context<P>) -> bool {
+        self.urgent.mark() == Some(cx.session().inbound().consumed())
+    }
+
+    /// Whether the urgent byte has come, and `MSG_OOB` has not read it.
+    pub fn has_urgent_byte(&self, cx: &Context<P>) -> bool {
+        let received = cx.session().inbound().received();
+        self.urgent.untaken().is_some_and(|mark| mark < received)
+    }
+
+    /// `FIONREAD`, which counts only as far as an urgent byte that is not in line.
+    pub fn queued(&self, cx: &Context<P>) -> u64 {
+        let inbound = cx.session().inbound();
+        let mark = self.urgent.mark().filter(|_| !cx.options().urgent_inline);
+        let end = mark.unwrap_or(u64::MAX).min(inbound.received());
+        end.saturating_sub(inbound.consumed())
+    }
+
+    /// Claims the cursor, so that the urgent byte stays while it is copied, or returns `None` if
+    /// the stream has ended without it. [`Self::end_urgent_copy`] must follow a claim.
+    pub fn begin_urgent_copy(&mut self, cx: &Context<P>) -> Step<Option<Unread<P>>> {
+        if self.cursor.is_claimed() {
+            return Step::Busy;
+        }
+        Step::Ready(
+            match self
+                .urgent
+                .untaken()
+                .filter(|_| !cx.options().urgent_inline)
+            {
+                None => Err(EINVAL),
+                Some(offset) if self.has_urgent_byte(cx) => {
+                    self.cursor.claim();
+                    let (ring, length) = (self.ring.clone(), 1);
+                    Ok(Some(Unread {
+                        ring,
+                        offset,
+                        length,
+                    }))
+                }
+                Some(_) if cx.outcome().read_ended() => Ok(None),
+                Some(_) => Err(EAGAIN),
+            },
+        )
+    }
+
+    /// Ends the copy of the byte at `offset`, which a `peek` leaves to be read again.
+    pub fn end_urgent_copy(&mut self, cx: &mut Context<P>, offset: u64, peek: bool) {
+        self.cursor.unclaim();
+        cx.actions().wake_callers = true;
+        if !peek {
+            self.urgent.take(offset);
+        }
+        self.drop_if_due(cx);
     }
 
     // The fast path.
@@ -324,8 +428,11 @@ impl<P: Platform> Receiver<P> {
         request: &mut uapi::rdmafd_lease,
     ) -> Result {
         self.cursor.check_free_for(holder.id())?;
-        // A lane has no place for these two options, so only the kernel path can honour them.
-        if cx.options().receive_lowat > 1 || self.peek_offset.is_some() {
+        // A lane has no place for these, so only the kernel path can honour them.
+        if cx.options().receive_lowat > 1
+            || self.peek_offset.is_some()
+            || self.urgent.mark().is_some()
+        {
             return Err(EBUSY);
         }
         self.revoke(cx, Revocation::Silent);
@@ -433,6 +540,11 @@ impl<P: Platform> Receiver<P> {
             return Step::Busy;
         }
         let skip = self.peek_offset.filter(|_| want.peek).unwrap_or(0) as usize;
+        if want.partial && self.is_at_mark(cx) {
+            return Step::Ready(Err(EAGAIN));
+        } else if !want.peek {
+            self.pass_urgent_byte(cx);
+        }
         if want.peek && skip.saturating_add(want.least) > self.awaited {
             self.awaited = skip.saturating_add(want.least);
             self.grow_if_starved(cx);
@@ -446,11 +558,11 @@ impl<P: Platform> Receiver<P> {
         // The holder may have read on until the revocation.
         if self.has(cx, skip, want.least) {
             self.cursor.claim();
-            let inbound = cx.session().inbound();
+            let Readable { offset, length, .. } = self.readable(cx, skip);
             Step::Ready(Ok(Some(Unread {
                 ring: self.ring.clone(),
-                offset: inbound.consumed() + skip as u64,
-                length: inbound.unread() as usize - skip,
+                offset,
+                length,
             })))
         } else if !cx.outcome().read_ended() {
             Step::Pending
@@ -475,6 +587,7 @@ impl<P: Platform> Receiver<P> {
         } else {
             self.consumed(cx, copied);
         }
+        self.drop_if_due(cx);
     }
 
     /// Describes this direction.

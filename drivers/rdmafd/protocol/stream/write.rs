@@ -14,7 +14,7 @@ use super::{
     wait::{wait, Blocking, Runtime},
 };
 use crate::protocol::{
-    errno::{EINVAL, EPIPE},
+    errno::{EINVAL, EOPNOTSUPP, EPIPE},
     link::verbs::QueuePair,
     options::Options,
     uapi, Result,
@@ -45,13 +45,24 @@ fn write_all(
     }
 }
 
-/// Writes `length` bytes. With `more`, a few bytes wait for the next write to join them.
+/// What a write asks for besides its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// Nothing.
+    Plain,
+    /// `MSG_MORE`: a few bytes wait for the next write to join them.
+    More,
+    /// `MSG_OOB`: the last byte is urgent, if the call gets that far.
+    Urgent,
+}
+
+/// Writes `length` bytes.
 ///
 /// `copy` takes a ring, an offset and a length, and returns how many bytes it has copied there.
 pub fn write<R: Runtime>(
     runtime: &R,
     length: usize,
-    more: bool,
+    manner: Manner,
     blocking: Blocking,
     mut copy: impl FnMut(&Pages<R::Platform>, u64, usize) -> usize,
 ) -> Result<usize> {
@@ -65,6 +76,7 @@ pub fn write<R: Runtime>(
             let (sender, cx) = engine.sender();
             let room = sender.make_room(cx, wanted, uapi::RDMAFD_CAUSE_WRITE, blocking.partial);
             room.and_then(|room| match room {
+                _ if manner == Manner::Urgent && !cx.session().has_urgent_data() => Err(EOPNOTSUPP),
                 Room::Bytes(room) => Ok(Some((sender.begin_copy(cx)?, room))),
                 Room::Discard => Ok(None),
             })
@@ -79,7 +91,9 @@ pub fn write<R: Runtime>(
             if sender.end_copy(cx, room, copied, blocking.partial)? == Room::Discard {
                 return Ok(wanted);
             }
-            if sender.should_hold(cx, more) {
+            if manner == Manner::Urgent && copied == wanted {
+                cx.session_mut().mark_urgent();
+            } else if sender.should_hold(cx, manner == Manner::More) {
                 cx.take_service_request();
                 cx.actions().run_soon = true;
             }

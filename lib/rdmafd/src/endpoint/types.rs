@@ -134,6 +134,8 @@ named_values! {
         LazyKick = RDMAFD_OPT_LAZY_KICK, "lazy-kick";
         /// How long the peer may be silent while there is nothing to send.
         IdleTimeout = RDMAFD_OPT_IDLE_TIMEOUT, "idle-timeout";
+        /// As `SO_OOBINLINE`.
+        UrgentInline = RDMAFD_OPT_URGENT_INLINE, "urgent-inline";
     }
 }
 

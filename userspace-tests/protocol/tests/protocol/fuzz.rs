@@ -67,6 +67,7 @@ fn kind() -> impl Strategy<Value = Kind> {
         1 => Just(Kind::Close),
         1 => Just(Kind::Reset),
         1 => Just(Kind::Done),
+        2 => prop_oneof![0..100_000u64, any::<u64>()].prop_map(Kind::Urgent),
     ]
 }
 

@@ -15,6 +15,7 @@ mod rules;
 mod sim;
 mod streams;
 mod timers;
+mod urgent;
 mod wakeups;
 mod warm;
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::protocol::{endpoint::tcp_options::TcpOptions, errno};
 use core::{mem::zeroed, net::SocketAddr, ptr, slice, time::Duration};
-use kernel::{error::to_result, prelude::*, task::MAX_SCHEDULE_TIMEOUT};
+use kernel::{error::to_result, prelude::*, sync::rcu, task::MAX_SCHEDULE_TIMEOUT};
 
 fn duration(jiffies: u64) -> Duration {
     let hz = u64::from(c::C_HZ);
@@ -87,6 +87,22 @@ impl Socket {
         unsafe { c::rdmafd_sk_set_peek_off(self.sk(), offset.try_into().unwrap_or(c_int::MAX)) };
     }
 
+    /// Raises `SIGURG` for the socket's owner, unless the socket is being closed.
+    pub(crate) fn signal_urgent(&self) {
+        let file = {
+            let _rcu = rcu::read_lock();
+            // SAFETY: The socket is alive, and RCU keeps its file's memory a file.
+            unsafe { c::get_file_rcu(&raw mut (*self.raw).file) }
+        };
+        if !file.is_null() {
+            // SAFETY: The reference that was just taken keeps the socket open, with its owner.
+            unsafe {
+                c::sk_send_sigurg(self.sk());
+                c::fput(file);
+            }
+        }
+    }
+
     /// The options that mean something over RDMA.
     pub(crate) fn options(&self) -> TcpOptions {
         // SAFETY: The socket is alive, and is a TCP socket.
@@ -101,6 +117,7 @@ impl Socket {
             send_buffer: chosen(c::C_SOCK_SNDBUF_LOCK, raw.send_buffer),
             receive_buffer: chosen(c::C_SOCK_RCVBUF_LOCK, raw.receive_buffer),
             receive_lowat: raw.receive_lowat as u32,
+            urgent_inline: raw.urgent_inline,
             unsent_lowat: raw.unsent_lowat,
             keepalive_idle: raw.keepalive.then(|| duration(raw.keepalive_idle.into())),
             keepalive_probing: duration(

@@ -242,6 +242,12 @@ impl Incoming<'_> {
         unsafe { IovIterDest::from_raw(&raw mut self.header.msg_iter) }
     }
 
+    /// Ends a receive of the urgent byte that TCP did not serve.
+    pub(crate) fn finish_urgent(&mut self, truncated: bool) {
+        self.header.msg_namelen = 0;
+        self.header.msg_flags |= c::MSG_OOB | if truncated { c::MSG_TRUNC } else { 0 };
+    }
+
     /// Ends a receive that TCP did not serve. `unread` is called if the socket has `TCP_INQ`.
     pub(crate) fn finish(&mut self, unread: impl FnOnce() -> u32) {
         self.header.msg_namelen = 0;

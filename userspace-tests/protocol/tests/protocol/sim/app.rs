@@ -15,7 +15,7 @@ use rdmafd_protocol::stream::actions::Readiness;
 use rdmafd_protocol::stream::read::{read, Read};
 use rdmafd_protocol::stream::sender::ATOMIC_WRITE;
 use rdmafd_protocol::stream::wait::{wait_on_lane, Blocking, Runtime};
-use rdmafd_protocol::stream::write::{write, write_buffer, Splice};
+use rdmafd_protocol::stream::write::{write, write_buffer, Manner, Splice};
 use rdmafd_protocol::uapi::{self, rdmafd_lease, rdmafd_send_buffer, rdmafd_wait};
 use rdmafd_protocol::Result;
 
@@ -30,6 +30,8 @@ pub enum Path {
     Kernel,
     /// With `MSG_MORE`.
     More,
+    /// With `MSG_OOB`.
+    Urgent,
     Pipe,
     Buffer,
 }
@@ -264,7 +266,11 @@ impl App {
             _ => write(
                 host,
                 length,
-                path == Path::More,
+                match path {
+                    Path::More => Manner::More,
+                    Path::Urgent => Manner::Urgent,
+                    _ => Manner::Plain,
+                },
                 blocking,
                 |ring, position, length| {
                     // The engine is unlocked during a copy, so the kernel goes on.
