@@ -9,12 +9,12 @@
 //!
 //! Outermost first. No lock is held while user memory is touched, or while waiting for a process.
 //!
-//! 1. `Endpoint::state`, then `Endpoint::settings`
+//! 1. `Upgraded::policy`, then `Endpoint::state`, then `Endpoint::settings`
 //! 2. `Ports::table`, then `Port::ids`; or `Stream::lifecycle`
 //! 3. `Parked::state`; or `Calls::ports`
 //! 4. rdma_cm's handler mutex; or a socket's lock, then `mmap_lock`
 //! 5. `Port::members`; or `Listener::state`
-//! 6. `Stream::engine`
+//! 6. `ErrorMirror::lock`, then `Stream::engine`
 //! 7. `Pollers::tables`; or `Poller::inbox`
 //! 8. The rest, of which only `Attempt::waiting_since` is held around another, `Peers::hosts`
 

@@ -81,11 +81,11 @@ fn crowd() {
     let connecting = started.elapsed();
 
     fabric.far.device.delete();
-    for (client, _) in &pairs {
+    for mut client in pairs.iter().map(|(client, _)| client) {
         eventually("the stream is suspended", || {
             client.status().unwrap().send.waiting == Waiting::Resume
         });
-        (&*client).write_all(&pattern::bytes(0..10)).unwrap();
+        client.write_all(&pattern::bytes(0..10)).unwrap();
     }
     fabric.far.add_device("eth0");
     let started = Instant::now();

@@ -13,6 +13,7 @@ mod resuming;
 mod rings;
 mod rules;
 mod sim;
+mod sockets;
 mod streams;
 mod timers;
 mod urgent;

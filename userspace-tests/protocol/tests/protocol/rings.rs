@@ -8,6 +8,7 @@ use rdmafd_protocol::errno::EAGAIN;
 use rdmafd_protocol::stream::wait::Runtime;
 use rdmafd_protocol::wire::{Kind, MIN_RING};
 
+use crate::sim::app::Path;
 use crate::sim::host::Shape;
 use crate::sim::pair::{Pair, Step};
 
