@@ -95,6 +95,7 @@ fn an_endpoint_takes_the_most_extreme_values() {
         send_buffer: Some(u32::MAX),
         receive_buffer: Some(0),
         receive_lowat: u32::MAX,
+        urgent_inline: true,
         unsent_lowat: u32::MAX,
         keepalive_idle: Some(Duration::MAX),
         keepalive_probing: Duration::MAX,
