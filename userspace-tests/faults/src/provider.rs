@@ -155,11 +155,12 @@ fn checks() {
 
 fn separation() {
     let server = Server::new(&Options::new());
+    let usual = server.exchange(&Options::new(), 0).local.unwrap();
+    let source = (usual.ip(), 7171).into();
     server.warm_up(&Options::new());
     assert!(!is_warm(
         &server.exchange(Options::new().traffic_class(32), 1)
     ));
-    let source = (required::<IpAddr>("PEER_ADDR"), 7171).into();
     assert!(!is_warm(&server.exchange(Options::new().source(source), 1)));
 
     server.warm_up(&Options::new());
