@@ -68,9 +68,9 @@ immediate() {
 
 violation() {
 	[ "$(fields lab.pcap 'rdmafd.violation || _ws.lua.error' frame.number | wc -l)" = 0 ]
-	# The FIN's kind becomes 9.
-	altered '0400\(....0000000000000000000186a1\)' '0900\1'
-	gives '45 9' fields altered.pcap rdmafd.violation frame.number rdmafd.kind
+	# The FIN's kind becomes 99.
+	altered '0400\(....0000000000000000000186a1\)' '6300\1'
+	gives '45 99' fields altered.pcap rdmafd.violation frame.number rdmafd.kind
 }
 
 # rping starts at frame 96, and uses a queue pair number that rdmafd's connection had.

@@ -216,7 +216,10 @@ fn removal() {
             required::<String>("DRIVER")
         ));
     };
-    for (round, end) in [(1, "LOCAL"), (2, "PEER")] {
+    // siw's lab has one namespace, so there both ends use the server's address and device.
+    let shared = flow.far.stream().local_addr().unwrap().ip() == server.address.ip();
+    let second = if shared { "LOCAL" } else { "PEER" };
+    for (round, end) in [(1, "LOCAL"), (2, second)] {
         match end {
             "LOCAL" => renew(end),
             _ => on_peer(|| renew(end)),

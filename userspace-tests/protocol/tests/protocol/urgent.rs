@@ -71,6 +71,7 @@ fn a_mark_takes_the_readers_lease_until_it_is_passed() {
     pair.0[1].read(10, Path::Fast);
     assert_eq!((pair.0[1].read, is_leased(&pair)), (12, false));
     assert_eq!(receive(&mut pair), Err(EAGAIN));
+    pair.0[1].read += 1;
     pair.0[1].read(10, Path::Fast);
     assert!(is_leased(&pair));
 }
