@@ -287,6 +287,11 @@ impl Session {
         self.outbound.completed().min(confirmed)
     }
 
+    /// Whether a receipt has been asked for, and has not come.
+    pub fn awaits_receipt(&self) -> bool {
+        self.receipts.as_ref().is_some_and(Receipts::is_awaited)
+    }
+
     /// Whether only a receipt would release more, and none is sure to come.
     pub fn lacks_receipt(&self) -> bool {
         let lacks = |own: &Receipts| !own.is_awaited() && own.unasked(self.outbound.sent()) > 0;
@@ -307,7 +312,7 @@ impl Session {
     pub fn expects_only_data(&self) -> bool {
         let expects_update = self.outbound.expects_credit()
             || self.permits.peer_is_overdue()
-            || self.receipts.as_ref().is_some_and(Receipts::is_awaited);
+            || self.awaits_receipt();
         self.inbound.can_offer() && !self.queue.expects_completion() && !expects_update
     }
 

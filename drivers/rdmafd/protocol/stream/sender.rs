@@ -574,7 +574,7 @@ impl<P: Platform> Sender<P> {
         if cx.state().has_stopped() {
             return;
         }
-        let awaited = session.queue().expects_completion();
+        let awaited = session.queue().expects_completion() || session.awaits_receipt();
         if awaited || status.acknowledged < status.wire {
             status.in_flight = session.queue().outstanding() as u32;
         }
