@@ -11,6 +11,7 @@ on-request := cpython
 
 debian.command := CLUSTER=$(out)/cluster.tar $(python) -m tap .
 debian.needs := $(out)/cluster.tar
+debian.deadline := 1200
 
 node.command := $(python) -m tap node
 node.needs :=

@@ -191,9 +191,10 @@ unsafe fn pass_on(
 ///
 /// As for setsockopt(2).
 unsafe fn names_rdmafd(value: *const c_void, length: socklen_t) -> bool {
-    // SAFETY: By this function's contract, the value has `length` bytes.
-    let bytes = (0..length as usize)
-        .map_while(|at| unsafe { copy_in(value.cast::<u8>().wrapping_add(at)) }.ok());
+    let bytes = (0..length as usize).map_while(|at| {
+        // SAFETY: By this function's contract, the value has `length` bytes.
+        unsafe { copy_in(value.cast::<u8>().wrapping_add(at)) }.ok()
+    });
     let name = bytes.take_while(|&byte| byte != 0);
     name.eq(sys::RDMAFD_ULP.to_bytes().iter().copied())
 }
