@@ -14,18 +14,7 @@ class Vsftpd(ProgramCase):
     def download_over_tcp(self, *options):
         data = random_bytes(SIZE)
         self.file("data", data)
-        (self.dir / "empty").mkdir()
-        settings = {
-            "listen": "YES",
-            "listen_address": LOCAL,
-            "listen_port": self.port,
-            "seccomp_sandbox": "YES",
-            "anonymous_enable": "YES",
-            "ftp_username": "tester",
-            "anon_root": self.dir,
-            "secure_chroot_dir": self.dir / "empty",
-        }
-        config = self.file("config", "".join(f"{k}={v}\n" for k, v in settings.items()))
+        config = self.vsftpd_config()
         wait_for_listener(
             self.port, self.start(*SERVER, "--front-end=file", *options, "vsftpd", config)
         )

@@ -83,20 +83,7 @@ class Programs(ProgramCase):
         self.scrape()
 
     def test_vsftpd_in_its_sandbox(self):
-        (self.dir / "empty").mkdir()
-        settings = {
-            "listen": "YES",
-            "listen_address": LOCAL,
-            "listen_port": self.port,
-            "seccomp_sandbox": "YES",
-            "anonymous_enable": "YES",
-            "ftp_username": "tester",
-            "anon_root": self.dir,
-            "secure_chroot_dir": self.dir / "empty",
-        }
-        self.serve(
-            "vsftpd", self.file("config", "".join(f"{k}={v}\n" for k, v in settings.items()))
-        )
+        self.serve("vsftpd", self.vsftpd_config())
         # A passive transfer makes the sandboxed session listen and accept, an active one connect.
         for mode in ["--ftp-pasv"], ["--ftp-port", "-"]:
             self.download(
