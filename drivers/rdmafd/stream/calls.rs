@@ -143,12 +143,7 @@ impl Stream {
             return Err(EOPNOTSUPP);
         }
         if flags & OOB != 0 {
-            let length = to.len().min(1);
-            return Ok(if self.receive_urgent(to, flags)? {
-                length
-            } else {
-                0
-            });
+            return Ok(self.receive_urgent(to, flags)?.unwrap_or(0));
         }
         let call = Read {
             length: to.len(),
@@ -165,19 +160,19 @@ impl Stream {
         })
     }
 
-    /// `recv` with `MSG_OOB`. Returns false if the stream has ended without the byte.
+    /// `recv` with `MSG_OOB`. Returns its length, or `None` if the stream has ended without the byte.
     pub(crate) fn receive_urgent(
         self: &Arc<Self>,
         to: &mut IovIterDest<'_>,
         flags: u32,
-    ) -> Result<bool> {
+    ) -> Result<Option<usize>> {
         let (peek, policy) = (flags & message::PEEK != 0, WaitPolicy::new(true));
         read_urgent(self, peek, policy.0, |ring, offset| {
-            let wanted = flags & message::TRUNC == 0 && !to.is_empty();
-            if wanted && ring.drain(offset as usize, 1, to) == 0 {
+            let length = to.len().min(1);
+            if flags & message::TRUNC == 0 && ring.drain(offset as usize, length, to) < length {
                 return Err(EFAULT);
             }
-            Ok(())
+            Ok(length)
         })
     }
 

@@ -11,6 +11,8 @@ mod kicks;
 mod lifecycle;
 mod platform;
 mod poller;
+mod runtime;
+mod workers;
 
 pub(crate) use crate::protocol::stream::state::Phase;
 pub(crate) use calls::WaitPolicy;
@@ -18,12 +20,7 @@ pub(crate) use poller::{lend_thread, Pollers, POLLERS};
 
 use crate::{
     abstractions::{
-        os::{
-            module::ModuleRef,
-            task,
-            wait::{events, on_queues, WaitQueue},
-            work,
-        },
+        os::{module::ModuleRef, wait::WaitQueue},
         rdma::{cm, device::CgroupCharge},
     },
     common::{
@@ -35,44 +32,24 @@ use crate::{
         registry::{Listed, Reservation},
         uapi,
     },
-    link::{Handler, Incoming, Link, QUEUE_MEMORY},
-    peer::{
-        calls::Callee,
-        warm::{Destination, End, WarmLink, WARM_LINKS},
-    },
+    link::{Incoming, Link, QUEUE_MEMORY},
+    peer::warm::{Destination, End, WarmLink, WARM_LINKS},
     protocol::{
-        link::{
-            call::{Call, Unverified},
-            handshake::Mailbox,
-            notifier::{Notifier, Reaper},
-            verbs::QueuePair,
-        },
+        link::{call::Call, handshake::Mailbox, notifier::Notifier},
         session::Role,
-        stream::{
-            actions::{Actions, RUN_SOON},
-            engine::Engine,
-            relink, sizing,
-            state::{HeldBy, State},
-            timers::CONFIRM_AFTER,
-            wait::{Runtime, Sleep},
-        },
-        wire::{Hello, Refusal},
+        stream::{engine::Engine, sizing, state::State, timers::CONFIRM_AFTER, wait::Runtime},
+        wire::Hello,
     },
 };
-use core::{
-    net::{IpAddr, SocketAddr},
-    ops::DerefMut,
-    time::Duration,
-};
+use core::{net::SocketAddr, time::Duration};
 use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, AtomicFlag, Relaxed},
-        new_mutex, new_spinlock, Arc, ArcBorrow, Mutex, SetOnce, SpinLock,
+        new_mutex, new_spinlock, Arc, Mutex, SetOnce, SpinLock,
     },
     workqueue::{
         impl_has_delayed_work, impl_has_work, new_delayed_work, new_work, DelayedWork, Work,
-        WorkItem,
     },
 };
 use lifecycle::{FirstLink, Lifecycle};
@@ -391,27 +368,6 @@ impl Stream {
         let _connector = self.slots.lock().connector.take();
     }
 
-    fn run_housekeeping(self: &Arc<Self>) {
-        queues::housekeeping().run_now::<_, HOUSEKEEPING>(self.clone());
-    }
-
-    /// Has the engine run by the next poller to look, or by the worker if none does.
-    fn run_soon(this: ArcBorrow<'_, Self>) {
-        queues::completions().run_after::<_, COMPLETIONS>(Arc::from(this), RUN_SOON);
-        this.identity.wake_early();
-    }
-
-    fn run_teardown(self: &Arc<Self>) {
-        // Destroying an iWARP link waits until its TCP connect has ended, which can take minutes.
-        // That must not occupy one of the few teardown workers.
-        let queue = if self.dialling_iwarp.load(Relaxed) {
-            queues::housekeeping()
-        } else {
-            queues::teardown()
-        };
-        queue.run::<_, TEARDOWN>(self.clone());
-    }
-
     /// Hands a responder's stream to its backlog, unless that has been done.
     fn admit(self: &Arc<Self>) {
         let Some(backlog) = self.slots.lock().backlog.take() else {
@@ -453,221 +409,6 @@ impl Stream {
             .attached_queue_pair()
             .map_or(0, |own| own.number());
         status
-    }
-}
-
-impl Runtime for Arc<Stream> {
-    type Platform = Kernel;
-
-    fn lock(&self) -> impl DerefMut<Target = Engine<Kernel>> {
-        self.engine.lock()
-    }
-
-    fn notifier(&self) -> &Notifier<Word> {
-        &self.notifier
-    }
-
-    fn perform(&self, actions: Actions) {
-        if actions.connected {
-            self.dismiss_connector();
-        }
-        if actions.wake_callers || actions.wake_all {
-            self.callers.wake_all();
-        }
-        let events = events::mask([
-            (actions.readable, events::READABLE),
-            (actions.writable, events::WRITABLE),
-            (actions.urgent, events::URGENT),
-        ]);
-        if actions.signal_urgent {
-            self.identity.signal_urgent();
-        }
-        let woken = if actions.wake_all {
-            self.identity.wake_all()
-        } else {
-            events != 0 && self.identity.wake(events)
-        };
-        if woken {
-            self.wakeups.add(1, Relaxed);
-        }
-        if actions.run_now {
-            queues::completions().run_now::<_, COMPLETIONS>(self.clone());
-        } else if actions.run_soon {
-            Stream::run_soon(self.as_arc_borrow());
-        }
-        if actions.lazy_timer {
-            self.set_lazy_timer();
-        }
-        if actions.admit {
-            self.admit();
-        }
-        if actions.housekeeping {
-            self.run_housekeeping();
-        }
-        if actions.teardown {
-            self.run_teardown();
-        }
-    }
-
-    fn cancel_worker(&self) {
-        work::cancel::<_, COMPLETIONS>(self);
-    }
-
-    fn on_wait_queue<R>(&self, timeout: Option<Duration>, body: impl FnOnce(Sleep<'_>) -> R) -> R {
-        on_queues([Some(self.callers.head())], false, timeout, |sleeper| {
-            body(&mut || sleeper.sleep().inspect(|()| self.wakeups.add(1, Relaxed)))
-        })
-    }
-
-    fn signal_pending(&self) -> bool {
-        current!().signal_pending()
-    }
-
-    fn relax(&self) {
-        task::relax();
-    }
-
-    #[inline(always)]
-    fn wake_poller(&self, holder: &Arc<holder::Holder>) -> bool {
-        holder.poller().hand_over(|| self.clone())
-    }
-}
-
-impl Handler for Stream {
-    fn interrupt(self: ArcBorrow<'_, Self>) {
-        let this = self;
-        this.interrupts.add(1, Relaxed);
-        match this
-            .notifier
-            .interrupt(task::now, || this.identity.may_wake_early())
-        {
-            Reaper::Callers => {
-                this.callers.wake_all();
-            }
-            Reaper::Pollers => {
-                Self::run_soon(this);
-                this.wakeups.add(1, Relaxed);
-            }
-            Reaper::Worker => queues::completions().run_now::<_, COMPLETIONS>(Arc::from(this)),
-        }
-    }
-
-    /// A responder starts when it accepts, and learns nothing from this. An initiator on iWARP has
-    /// a step left.
-    fn established(self: Arc<Self>, reply: &[u8]) -> bool {
-        self.set_dialling_iwarp(false);
-        self.role == Role::Initiator
-            && self.with(|engine| {
-                // Our RING makes the peer offer the stream.
-                if relink::answered(engine, &self.notifier, reply) {
-                    self.dismiss_connector();
-                }
-                engine.context().queue_pair().is_ok_and(QueuePair::is_iwarp)
-            })
-    }
-
-    fn wake(self: Arc<Self>) {
-        self.run_housekeeping();
-    }
-}
-
-impl Callee for Stream {
-    fn called(
-        self: Arc<Self>,
-        call: Unverified,
-        from: IpAddr,
-        request: &mut cm::Request<'_>,
-    ) -> Result<(), Refusal> {
-        // The engine's lock keeps a second request from taking the slot meanwhile.
-        self.with(|engine| {
-            let call = relink::called(engine, call, from, !self.has_call())?;
-            let incoming = Incoming::new(request, self.clone(), Mailbox::default());
-            self.slots.lock().call = Some((incoming.map_err(|_| Refusal::Resources)?, call));
-            engine.context_mut().actions().housekeeping = true;
-            Ok(())
-        })
-    }
-}
-
-impl WorkItem<COMPLETIONS> for Stream {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        this.with(|engine| engine.run(&this.notifier, true));
-    }
-}
-
-impl WorkItem<HOUSEKEEPING> for Stream {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        let mut lifecycle = this.lifecycle.lock();
-        let request = this.slots.lock().request.take();
-        let next = this.identity.owner().cgroup().charge(|| {
-            if let Some((link, room)) = request {
-                lifecycle.start(&this, link, room);
-            }
-            lifecycle.housekeep(&this)
-        });
-        if let Some(wait) = next {
-            queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), wait);
-        }
-        if this.engine.lock().context().may_use_link() {
-            return;
-        }
-        // A fallback need not wait for the teardown. An error does, so that a retry finds its port free.
-        if this.fallback_deadline().is_some() {
-            this.conclude_handshake();
-        }
-        drop(lifecycle);
-        this.run_teardown();
-    }
-}
-
-/// Destroys a link that is lost, or takes a stream that has stopped apart. So neither `close` nor the removal of a device waits for
-/// an application.
-impl WorkItem<TEARDOWN> for Stream {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        // A step of the handshake may sleep for minutes, and must not keep one of our few workers
-        // waiting. The next housekeeping queues this again.
-        let Some(mut lifecycle) = this.lifecycle.try_lock() else {
-            return this.run_housekeeping();
-        };
-        let (state, lost) = {
-            let engine = this.engine.lock();
-            (engine.context().state(), engine.context().lost_link())
-        };
-        // The charge would hold up the removal of its device.
-        if state != State::Connecting && (lost.is_some() || state.has_stopped()) {
-            let charge = this.slots.lock().cgroup_charge.take();
-            drop(charge);
-        }
-        if !state.has_stopped() {
-            if lost.is_some() {
-                lifecycle.discard_link(&this);
-                this.set_dialling_iwarp(false);
-            }
-            drop(lifecycle);
-            return this.run_housekeeping();
-        }
-        work::cancel::<_, HOUSEKEEPING>(&this);
-        drop(this.take_call());
-        if let Some(wait) = lifecycle.end_link(&this) {
-            queues::housekeeping().run_after::<_, HOUSEKEEPING>(this.clone(), wait);
-        }
-        // It may have earned its place in the backlog just before it stopped.
-        if this.engine.lock().context().held_by() == HeldBy::Backlog {
-            this.admit();
-        }
-        let backlog = this.slots.lock().backlog.take();
-        if let Some(backlog) = backlog {
-            backlog.handshake_ended(None);
-            this.abandon();
-        }
-        this.conclude_handshake();
-        lifecycle.retire(&this);
     }
 }
 

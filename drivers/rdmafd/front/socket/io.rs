@@ -49,12 +49,9 @@ impl Upgraded {
                 return message.forward();
             };
             if flags & OOB != 0 {
-                let length = message.room().len().min(1);
-                if !stream.receive_urgent(message.room(), flags)? {
-                    return Ok(0);
-                }
-                message.finish_urgent(length == 0);
-                return Ok(length);
+                let length = stream.receive_urgent(message.room(), flags)?;
+                length.inspect(|length| message.finish_urgent(*length == 0));
+                return Ok(length.unwrap_or(0));
             }
             let flags = flags & (DONTWAIT | PEEK | TRUNC | WAITALL);
             let count = stream.receive(message.room(), flags, uapi::RDMAFD_CAUSE_READ, policy)?;

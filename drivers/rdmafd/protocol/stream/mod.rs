@@ -13,7 +13,7 @@
 //! - [`sender`] and [`receiver`] are the two directions, and [`buffers`] the registered memory.
 //! - [`context`] is what the two directions share, and [`state`] the stream's life.
 //! - [`cursor`], [`holders`], [`spans`], [`header`], [`sizing`], [`pacer`], [`congestion`],
-//!   [`timers`], [`resume`], [`urgent`] and [`round_trip`] are their parts.
+//!   [`timers`], [`resume`] and [`round_trip`] are their parts.
 //! - [`platform`] is what all of them need from outside, and [`change`] what they report to it.
 //!
 //! A method that is marked to be inlined runs in every read or write, and usually finds nothing to
@@ -45,6 +45,5 @@ pub mod sizing;
 pub mod spans;
 pub mod state;
 pub mod timers;
-pub mod urgent;
 pub mod wait;
 pub mod write;

@@ -28,15 +28,15 @@ pub struct Read {
     pub cause: u32,
 }
 
-/// Reads the urgent byte, and never waits for it. Returns false if the stream has ended without it.
+/// Reads the urgent byte, and never waits for it. Returns `None` if the stream has ended without it.
 ///
 /// `copy` takes a ring and the byte's offset.
-pub fn read_urgent<R: Runtime>(
+pub fn read_urgent<R: Runtime, T>(
     runtime: &R,
     peek: bool,
     blocking: Blocking,
-    copy: impl FnOnce(&Pages<R::Platform>, u64) -> Result,
-) -> Result<bool> {
+    copy: impl FnOnce(&Pages<R::Platform>, u64) -> Result<T>,
+) -> Result<Option<T>> {
     let claim = wait(
         runtime,
         blocking,
@@ -48,14 +48,14 @@ pub fn read_urgent<R: Runtime>(
         },
     )?;
     let Some(byte) = claim else {
-        return Ok(false);
+        return Ok(None);
     };
     let copied = copy(&byte.ring, byte.offset);
     runtime.with(|engine| {
         let (receiver, cx) = engine.receiver();
         receiver.end_urgent_copy(cx, byte.offset, peek);
     });
-    copied.map(|()| true)
+    copied.map(Some)
 }
 
 /// Reads as a TCP socket does. With a `length` of zero it waits for a byte, and takes none.

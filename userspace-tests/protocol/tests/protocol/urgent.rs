@@ -34,14 +34,12 @@ fn receive(pair: &mut Pair) -> Result<(usize, u64)> {
 /// Returns the urgent byte's offset. `meanwhile` runs during the copy.
 fn receive_urgent(pair: &mut Pair, meanwhile: impl FnOnce(&mut Pair)) -> Result<Option<u64>> {
     pair.settle([false; 2]);
-    let (host, blocking, mut at) = (pair.0[1].host.clone(), pair.0[1].blocking(true), None);
+    let (host, blocking) = (pair.0[1].host.clone(), pair.0[1].blocking(true));
     read_urgent(&*host, false, blocking, |ring, offset| {
         meanwhile(pair);
         verify(&ring.load(offset as usize, 1), offset);
-        at = Some(offset);
-        Ok(())
-    })?;
-    Ok(at)
+        Ok(offset)
+    })
 }
 
 #[test]

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Checks each message that arrives, and accounts for it.
+
+use super::{Ending, Role, Session, LONE_WRITES};
+use crate::protocol::{
+    require,
+    wire::{Control, Immediate, Kind, MAX_WRITE},
+    Result, Violation,
+};
+
+/// What a control message means to the rest of the connection, besides new bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The peer's first ring has arrived.
+    Ready,
+    /// The peer now writes to the offered ring. Move the unread bytes there.
+    Switched,
+    /// The byte at this offset, which has yet to arrive, is urgent.
+    Urgent(u64),
+    /// The peer will send no more.
+    Fin,
+    /// The peer will neither send nor read any more.
+    Closed,
+    /// The peer has seen our CLOSE, and has said its last.
+    Done,
+    /// The peer has aborted. Disconnect.
+    Reset,
+}
+
+impl Session {
+    /// Accounts for a WRITE WITH IMMEDIATE. Post its receive again before the next pump.
+    pub fn receive_data(&mut self, immediate: Immediate) -> Result<(), Violation> {
+        let length = immediate.bytes_after(self.inbound.received());
+        require(self.immediate && self.outbound.has_ring() && (1..=MAX_WRITE).contains(&length))?;
+        require(!self.peer_said_last())?;
+        let ask = immediate.receives() & self.ask_bit();
+        self.answer_due |= ask != 0;
+        self.receive_counts(
+            immediate.receives() - ask,
+            self.inbound.received() + u64::from(length),
+            self.outbound.consumed() + immediate.credit(),
+        )
+    }
+
+    fn peer_said_last(&self) -> bool {
+        matches!(self.ending, Ending::DoneDue | Ending::Done)
+    }
+
+    /// Accounts for a SEND. Post its receive again before the next pump.
+    pub fn receive_control(&mut self, bytes: &[u8]) -> Result<Option<Event>, Violation> {
+        self.receive(Control::parse(bytes)?)
+    }
+
+    /// As [`Self::receive_control`], for a message that has been parsed.
+    pub fn receive(&mut self, message: Control) -> Result<Option<Event>, Violation> {
+        let first = !self.outbound.has_ring();
+        let opens = first && self.role == Role::Responder && self.open_port.is_some();
+        require(!self.peer_said_last() && opens == matches!(message.kind, Kind::Open(..)))?;
+        require(!first || opens || matches!(message.kind, Kind::Ring(_)))?;
+        self.receive_counts(message.receives, message.sent, message.consumed)?;
+        match message.kind {
+            Kind::Update => {}
+            Kind::Ping => self.answer_due = true,
+            Kind::Starved => {
+                self.inbound.set_peer_starved();
+                self.answer_due |= self.receipts.is_some();
+            }
+            Kind::Ring(ring) | Kind::Open(ring, _) => {
+                self.outbound.peer_offered(ring)?;
+                return Ok(first.then_some(Event::Ready));
+            }
+            Kind::Switch => {
+                self.inbound.peer_switched()?;
+                return Ok(Some(Event::Switched));
+            }
+            Kind::Urgent(offset) => {
+                require(self.has_urgent_data() && !self.inbound.has_ended())?;
+                require(offset >= self.inbound.received())?;
+                return Ok(Some(Event::Urgent(offset)));
+            }
+            Kind::Fin => {
+                require(!self.inbound.has_ended())?;
+                self.inbound.end();
+                return Ok(Some(Event::Fin));
+            }
+            Kind::Close => {
+                self.inbound.end();
+                self.ending = match self.ending {
+                    Ending::CloseSent if self.receipts.is_some() => Ending::Done,
+                    // No more permits will come, so without one there can be no answer.
+                    _ if self.can_resume() && self.permits.allow() => Ending::DoneDue,
+                    _ => Ending::Over,
+                };
+                return Ok(Some(Event::Closed));
+            }
+            Kind::Done => {
+                require(self.receipts.is_some() && self.ending == Ending::CloseSent)?;
+                self.ending = Ending::Done;
+                return Ok(Some(Event::Done));
+            }
+            Kind::Reset => {
+                self.ending = Ending::Over;
+                return Ok(Some(Event::Reset));
+            }
+        }
+        Ok(None)
+    }
+
+    fn receive_counts(&mut self, receives: u16, sent: u64, consumed: u64) -> Result<(), Violation> {
+        require(self.role == Role::Responder || self.inbound.has_ring())?;
+        self.permits.receive(receives)?;
+        if let Some(receipts) = &mut self.receipts {
+            receipts.receive(self.permits.unreturned(), self.outbound.sent());
+        }
+        self.outbound.peer_consumed(consumed)?;
+        if sent != self.inbound.received() {
+            self.lone_writes = LONE_WRITES;
+        }
+        self.inbound.peer_sent(sent)
+    }
+}

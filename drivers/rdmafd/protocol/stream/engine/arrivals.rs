@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Handles what comes from the device: completions, and the peer's messages among them.
+
+use super::Engine;
+use crate::protocol::{
+    failure::Failure,
+    link::{
+        event::{Completion, StatusKind},
+        verbs::QueuePair,
+    },
+    session::{Event, Role, Session},
+    stream::{
+        context::Origin,
+        cursor::Revocation,
+        platform::Platform,
+        state::{HeldBy, State},
+    },
+    wire::Immediate,
+    Result, Violation,
+};
+
+impl<P: Platform> Engine<P> {
+    /// Handles a batch of completions, and returns whether there may be more.
+    pub(super) fn reap(&mut self) -> bool {
+        if !self.cx.may_use_link() {
+            return false;
+        }
+        let Some(mut queue_pair) = self.cx.swap_queue_pair(None) else {
+            return false;
+        };
+        let iwarp = queue_pair.is_iwarp();
+        let polled = queue_pair.poll(|completion| {
+            self.completions += 1;
+            self.cx.actions().wake_callers = true;
+            if self.cx.may_use_link() {
+                self.complete(completion, iwarp);
+            }
+        });
+        self.cx.swap_queue_pair(Some(queue_pair));
+        polled.map_err(|error| self.cx.lose_link(Failure::Local(error))) == Ok(true)
+    }
+
+    fn complete(&mut self, completion: Completion<'_>, iwarp: bool) {
+        match completion {
+            Completion::Sent(id) => {
+                self.cx.session_mut().complete(id);
+                self.sender.release(&self.cx);
+                self.round_trip
+                    .completed(self.cx.session().queue(), self.cx.platform());
+            }
+            Completion::Immediate(bits) => {
+                self.receive(|session| session.receive_data(Immediate(bits)).map(|()| None));
+            }
+            Completion::Message(bytes) if self.cx.session().is_done() => {
+                self.cx.receive_for_next(bytes)
+            }
+            Completion::Message(bytes) => self.receive(|session| session.receive_control(bytes)),
+            Completion::Forbidden => self.cx.fail(Failure::Protocol),
+            // Only the peer can make a receive fail, short of a flush.
+            Completion::ReceiveFailed(status) if status.kind != StatusKind::Flushed => {
+                self.cx.fail(Failure::Protocol);
+            }
+            Completion::SendFailed(status) | Completion::ReceiveFailed(status) => {
+                let is_new =
+                    self.cx.state() == State::Connecting && self.cx.origin() != Origin::Warm;
+                let is_dialling =
+                    self.cx.suspended_at().is_some() && !self.cx.session().is_started();
+                match status.kind {
+                    // rdma_cm flushes the queue pair of a handshake that fails, and then says why.
+                    StatusKind::Flushed if is_new || is_dialling => {}
+                    // This is how iWARP says that the peer's end of the TCP stream is gone.
+                    StatusKind::Flushed if iwarp => self.cx.lose_link(Failure::PeerReset),
+                    _ => self.cx.lose_link(Failure::Completion(status)),
+                }
+            }
+        }
+    }
+
+    /// Handles a message from the peer, which `parse` gives to the session.
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        parse: impl FnOnce(&mut Session) -> Result<Option<Event>, Violation>,
+    ) {
+        let received = self.cx.session().inbound().received();
+        let arrival = parse(self.cx.session_mut());
+        let Ok(event) = arrival else {
+            return self.cx.fail(Failure::Protocol);
+        };
+        let now = self.cx.platform().now();
+        self.cx.timers().heard(now);
+        self.round_trip.heard(self.cx.platform());
+        self.sender.release(&self.cx);
+        let length = self.cx.session().inbound().received() - received;
+        if length > 0 {
+            self.receiver.arrived(&mut self.cx, received, length);
+        }
+        if let Some(event) = event {
+            self.handle(event);
+        }
+        if length > 0 && self.cx.outcome().refuses_data() && self.cx.held_by() == HeldBy::File {
+            self.cx.fail(Failure::PeerReset);
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let cx = &mut self.cx;
+        match event {
+            Event::Ready => {
+                let resumed = matches!(cx.state(), State::Suspended(_));
+                cx.enter(State::Open);
+                cx.actions().connected = !resumed && cx.session().role() == Role::Initiator;
+                cx.actions().housekeeping |= resumed;
+                cx.timers().resume();
+                if let Some(own) = cx.resume_mut().filter(|_| resumed) {
+                    own.count();
+                }
+                // A deferred stream is not in the backlog yet, but its initiator must not wait.
+                let deferred =
+                    cx.held_by() == HeldBy::Listener && !cx.options().defer_accept.is_zero();
+                if resumed || deferred {
+                    self.offer_first_ring();
+                }
+            }
+            Event::Switched => self.receiver.switch(cx, &self.holders),
+            Event::Urgent(offset) => self.receiver.set_mark(cx, offset),
+            Event::Fin => {
+                cx.outcome_mut().peer_finish();
+                cx.actions().wake_all = true;
+            }
+            Event::Closed => {
+                self.sender.revoke(cx, Revocation::Silent);
+                let outbound = cx.session().outbound();
+                let read_all = outbound.consumed() == outbound.written();
+                cx.outcome_mut().peer_close(read_all);
+                let draining = cx.session().is_draining() || cx.session().is_done();
+                cx.enter(if draining {
+                    State::Draining
+                } else {
+                    State::Closed
+                });
+            }
+            Event::Done => {
+                cx.enter(State::Draining);
+            }
+            Event::Reset => cx.fail(Failure::PeerReset),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! An application's calls that move no bytes: options, `poll`, `shutdown` and `close`.
+
+use super::Engine;
+use crate::protocol::{
+    errno::{ECONNRESET, ENOTCONN},
+    failure::Failure,
+    options::Options,
+    stream::{
+        actions::Readiness,
+        buffers::Buffers,
+        change::Change,
+        cursor::Revocation,
+        platform::{Expense, Platform},
+        state::{HeldBy, State},
+    },
+    uapi, Result,
+};
+use core::time::Duration;
+
+/// The long waits in a row after which a call sleeps at once. One is not enough: sleeping makes the
+/// next wait longer too, at both ends, so a stream that stops polling is slow to start again.
+const LONG_WAITS: u8 = 3;
+
+impl<P: Platform> Engine<P> {
+    /// Changes the options.
+    pub fn set_options(&mut self, options: &Options) {
+        let old = self.cx.set_options(options);
+        if (old.receive_lowat, old.urgent_inline) != (options.receive_lowat, options.urgent_inline)
+        {
+            self.receiver.revoke(
+                &mut self.cx,
+                Revocation::Migration(uapi::RDMAFD_CAUSE_REQUEST),
+            );
+            self.cx.actions().wake_callers = true;
+            self.cx.actions().readable |= self.receiver.is_readable(&self.cx);
+        }
+        if options.unsent_lowat.is_some() {
+            self.sender.revoke(
+                &mut self.cx,
+                Revocation::Migration(uapi::RDMAFD_CAUSE_REQUEST),
+            );
+        }
+        self.cx.actions().housekeeping |= old.pacing_rate != options.pacing_rate
+            || (old.keepalive, old.peer_timeout, old.idle_timeout)
+                != (
+                    options.keepalive,
+                    options.peer_timeout,
+                    options.idle_timeout,
+                );
+    }
+
+    /// Notes that an edge-triggered poller watches for `POLLOUT`.
+    pub fn watch_edges(&mut self) {
+        self.edges_watched = true;
+    }
+
+    /// What `poll` reports.
+    pub fn readiness(&mut self) -> Readiness {
+        if matches!(
+            self.cx.state(),
+            State::Connecting | State::Aborted(_) | State::Replaced(_)
+        ) {
+            return Readiness::default();
+        }
+        let writable = self.sender.poll(&mut self.cx);
+        let outcome = self.cx.outcome();
+        Readiness {
+            readable: outcome.read_ended() || self.receiver.is_readable(&self.cx),
+            writable,
+            urgent: self.receiver.has_urgent_byte(&self.cx),
+            read_hang_up: outcome.read_ended(),
+            hang_up: outcome.hung_up(),
+            error: outcome.has_error(),
+        }
+    }
+
+    /// Whether it has a peer, in the sense of `getpeername`.
+    pub fn has_peer(&self) -> bool {
+        self.cx.state().was_opened() && !self.cx.outcome().disconnected()
+    }
+
+    /// `SIOCOUTQ` and `SIOCOUTQNSD`: the bytes that the peer may not have, and those not yet posted.
+    pub fn unsent(&mut self) -> (u64, u64) {
+        self.service();
+        let session = self.cx.session();
+        let undelivered = session.outbound().written() - session.delivered();
+        let pending = session.outbound().pending();
+        if undelivered == 0 || self.cx.state().has_stopped() {
+            return (0, 0);
+        }
+        // The caller may be waiting for zero, which takes a completion.
+        self.cx.session_mut().flush();
+        (undelivered, pending)
+    }
+
+    /// Shuts reading down, or writing, or both. During the handshake it aborts that.
+    pub fn shutdown(&mut self, read: bool, write: bool) -> Result {
+        if matches!(self.cx.state(), State::Connecting | State::Aborted(_)) {
+            self.cx.fail(Failure::Local(ECONNRESET));
+            return Ok(());
+        }
+        let connected = self.has_peer();
+        if read {
+            self.cx.outcome_mut().shut_read();
+        }
+        if write {
+            // FIN follows the cursor that the revocation returns.
+            self.sender.revoke(
+                &mut self.cx,
+                Revocation::Migration(uapi::RDMAFD_CAUSE_SHUTDOWN),
+            );
+            self.cx.outcome_mut().shut_write();
+            self.cx.session_mut().finish();
+        }
+        self.cx.actions().wake_all = true;
+        connected.then_some(()).ok_or(ENOTCONN)
+    }
+
+    /// Resets the stream for an operator, whoever holds it. It is `ENOTCONN` if it has stopped.
+    pub fn kill(&mut self) -> Result {
+        match self.cx.state() {
+            State::Connecting | State::Suspended(_) => {}
+            // The peer learns of it by this RESET or by the end of the link, whichever arrives.
+            State::Open => {
+                self.cx.session_mut().reset();
+                self.service();
+            }
+            _ => return Err(ENOTCONN),
+        }
+        self.cx.fail(Failure::Killed);
+        Ok(())
+    }
+
+    /// Nothing holds the stream any more. Sends what is left and then CLOSE, or with `abort` a RESET.
+    pub fn close(&mut self, abort: bool) {
+        self.detach(|_| true);
+        self.buffers = Buffers::default();
+        if self.cx.held_by() == HeldBy::File && self.cx.state().was_opened() {
+            self.cx.report(Change::Released);
+        }
+        self.cx.enter(State::Cancelled);
+        if abort {
+            self.cx.session_mut().reset();
+        } else {
+            self.cx.session_mut().close();
+        }
+        self.service();
+        // The peer learns of the reset when it next calls.
+        if abort && matches!(self.cx.state(), State::Suspended(_)) {
+            self.cx.enter(State::Closed);
+        }
+        self.cx
+            .set_held_by(HeldBy::Closing(self.cx.platform().now()));
+        if self.cx.state().has_stopped() {
+            self.cx.actions().teardown = true;
+            return;
+        }
+        self.cx.request_timers();
+        if !self.cx.session().is_over() {
+            self.closing_charge = self.cx.platform().charge(Expense::Closing).ok();
+        }
+    }
+
+    /// How long a blocking call may poll before it sleeps, and whether it should.
+    pub fn poll_budget(&self) -> (Duration, bool) {
+        let open = self.cx.state().was_opened();
+        (
+            if open {
+                self.cx.options().busy_poll
+            } else {
+                Duration::ZERO
+            },
+            self.long_waits < LONG_WAITS,
+        )
+    }
+
+    /// Notes whether a blocking call has ended within its [`Self::poll_budget`].
+    pub fn note_wait(&mut self, within_budget: bool) {
+        self.long_waits = if within_budget {
+            0
+        } else {
+            self.long_waits.saturating_add(1)
+        };
+    }
+}

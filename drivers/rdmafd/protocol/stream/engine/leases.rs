@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Adds and ends holders, and grants and revokes their leases.
+
+use super::Engine;
+use crate::protocol::{
+    direction::Direction,
+    errno::ESTALE,
+    stream::{
+        actions::Step,
+        cursor::{Cursor, Revocation},
+        platform::{Holder, Platform},
+    },
+    uapi, Result,
+};
+
+impl<P: Platform> Engine<P> {
+    fn cursor(&self, direction: Direction) -> &Cursor<P> {
+        match direction {
+            Direction::Send => self.sender.cursor(),
+            Direction::Receive => self.receiver.cursor(),
+        }
+    }
+
+    /// A number that tells the next holder's mappings from those of the stream's recent ones.
+    pub fn next_holder_serial(&mut self) -> u8 {
+        self.holder_serial = self.holder_serial.wrapping_add(1);
+        self.holder_serial
+    }
+
+    /// Adds a holder, and ends the oldest if there are too many.
+    pub fn attach(&mut self, holder: P::Holder) -> Result {
+        if let Some(id) = self.holders.surplus() {
+            self.detach(|holder| holder.id() == id);
+        }
+        self.holders.add(holder)
+    }
+
+    /// Ends the chosen holders.
+    pub fn detach(&mut self, chosen: impl Fn(&P::Holder) -> bool) {
+        self.migrate(&chosen, uapi::RDMAFD_CAUSE_CLOSE);
+        self.holders.remove(chosen);
+    }
+
+    /// Moves the chosen holders' directions to the kernel path, for this `enum rdmafd_cause`.
+    pub fn migrate(&mut self, chosen: impl Fn(&P::Holder) -> bool, cause: u32) {
+        if self.sender.cursor().holder().is_some_and(&chosen) {
+            self.sender
+                .revoke(&mut self.cx, Revocation::Migration(cause));
+        }
+        if self.receiver.cursor().holder().is_some_and(&chosen) {
+            self.receiver
+                .revoke(&mut self.cx, Revocation::Migration(cause));
+        }
+        // The holder may have stopped before its kick.
+        self.cx.request_service();
+    }
+
+    /// Grants a lease, and fills in `request`.
+    pub fn lease(&mut self, request: &mut uapi::rdmafd_lease) -> Result {
+        let direction = Direction::from_abi(request.direction)?;
+        let (holder, send_ring) = self.holders.find(request.holder)?;
+        match direction {
+            Direction::Send => self.sender.grant(&mut self.cx, holder, send_ring, request),
+            Direction::Receive => self.receiver.grant(&mut self.cx, holder, request),
+        }
+    }
+
+    /// What a holder that waits on its lane is to do next: an `enum rdmafd_wait_result`.
+    pub fn wait_on_lane(&mut self, holder: u64, direction: Direction, bytes: usize) -> Step<u32> {
+        match (self.cursor(direction).lost_lease(holder), direction) {
+            (Some(result), _) => Step::Ready(Ok(result)),
+            (None, Direction::Send) => self.sender.wait_on_lane(&mut self.cx, bytes),
+            (None, Direction::Receive) => self.receiver.wait_on_lane(&self.cx),
+        }
+    }
+
+    /// Takes bytes that were read in place, if they are still the next in the stream.
+    pub fn consume(&mut self, request: &uapi::rdmafd_consume) -> Step<()> {
+        // A holder that has ended may have read blank pages.
+        if request.holder != 0 && self.holders.find(request.holder).is_err() {
+            return Step::Ready(Err(ESTALE));
+        }
+        self.receiver
+            .consume_at(&mut self.cx, request.offset, request.length)
+    }
+}

@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Moves a stream on: reaps completions, harvests cursors, posts, and publishes.
+//!
+//! All of a stream's state is in its [`Engine`], under one lock. Whoever has a reason to run the
+//! engine does: a thread that kicks, writes, polls or waits, and otherwise a worker.
+
+mod arrivals;
+mod calls;
+mod leases;
+mod link;
+mod status;
+mod tick;
+
+use super::{
+    actions::Actions,
+    buffers::Buffers,
+    context::Context,
+    cursor::Revocation,
+    holders::Holders,
+    platform::{Platform, Region},
+    receiver::Receiver,
+    round_trip::RoundTrip,
+    sender::Sender,
+    spans::Spans,
+    state::{HeldBy, State},
+};
+use crate::protocol::{
+    errno::EINVAL,
+    link::{
+        flow::Ticket,
+        notifier::{EarlyWake, Notifier},
+        verbs::QueuePair,
+    },
+    options::Options,
+    session::{Gathered, Role, Transport},
+    uapi,
+    wire::{Control, Immediate, Target},
+    Result,
+};
+use core::{mem::take, time::Duration};
+
+/// Rounds after which a run leaves the rest to a worker, so that no caller is kept for long. They
+/// are enough to empty a full completion queue.
+const ROUNDS: usize = 10;
+
+/// After this much silence, a message may as well come from one of the peer's timers as be data.
+const EXCHANGE_PAUSE: Duration = Duration::from_millis(250);
+
+/// The state of one stream.
+pub struct Engine<P: Platform> {
+    cx: Context<P>,
+    sender: Sender<P>,
+    receiver: Receiver<P>,
+    holders: Holders<P>,
+    holder_serial: u8,
+    buffers: Buffers<P>,
+    round_trip: RoundTrip,
+    /// An edge-triggered poller watches for `POLLOUT`, and would take a needless wake-up for an edge.
+    edges_watched: bool,
+    /// How many blocking calls in a row have been too long for polling to save their sleep.
+    long_waits: u8,
+    /// When a responder's stream goes to the backlog even if nothing has come.
+    admit_at: Duration,
+    closing_charge: Option<P::Charge>,
+    completions: u64,
+    copied_bytes: u64,
+}
+
+impl<P: Platform> Engine<P> {
+    /// A stream whose handshake starts now.
+    pub fn new(platform: P, options: &Options, role: Role) -> Result<Self> {
+        Ok(Self {
+            sender: Sender::new(&platform)?,
+            receiver: Receiver::new(&platform, options)?,
+            admit_at: platform.now() + options.defer_accept,
+            cx: Context::new(platform, options, role),
+            holders: Holders::default(),
+            holder_serial: 0,
+            buffers: Buffers::default(),
+            round_trip: RoundTrip::default(),
+            edges_watched: false,
+            long_waits: 0,
+            closing_charge: None,
+            completions: 0,
+            copied_bytes: 0,
+        })
+    }
+
+    /// What the two directions share.
+    pub fn context(&self) -> &Context<P> {
+        &self.cx
+    }
+
+    /// As [`Self::context`], to change.
+    pub fn context_mut(&mut self) -> &mut Context<P> {
+        &mut self.cx
+    }
+
+    /// The sending direction, and the context that its methods take.
+    pub fn sender(&mut self) -> (&mut Sender<P>, &mut Context<P>) {
+        (&mut self.sender, &mut self.cx)
+    }
+
+    /// The receiving direction, and the context that its methods take.
+    pub fn receiver(&mut self) -> (&mut Receiver<P>, &mut Context<P>) {
+        (&mut self.receiver, &mut self.cx)
+    }
+
+    /// The holders.
+    pub fn holders(&self) -> &Holders<P> {
+        &self.holders
+    }
+
+    /// The registered buffers.
+    pub fn buffers(&mut self) -> &mut Buffers<P> {
+        &mut self.buffers
+    }
+
+    /// Call this just after taking the lock.
+    pub fn locked(&self, notifier: &Notifier<P::Word>) {
+        // What is posted from here on may complete before the rule is set again.
+        if self.edges_watched {
+            let _ = notifier.set_early_wake(EarlyWake::Never);
+        }
+    }
+
+    /// Call this just before giving the lock up. It finishes what the changes under the lock have
+    /// made due, and returns the rest.
+    #[inline(always)]
+    pub fn unlocking(&mut self, notifier: &Notifier<P::Word>) -> Actions {
+        if self.cx.take_service_request() {
+            self.service();
+        }
+        if matches!(self.cx.held_by(), HeldBy::Listener) && self.is_admissible() {
+            self.cx.set_held_by(HeldBy::Backlog);
+            self.cx.actions().admit = true;
+        }
+        let rule = self.early_wake();
+        self.cx.actions().run_now |= notifier.set_early_wake(rule);
+        // A caller is counted before it takes the lock to look, so one that is not will see the change.
+        self.cx.actions().wake_callers &= notifier.has_callers();
+        take(self.cx.actions())
+    }
+
+    /// Whether the next completion is most likely new data, and nothing here is waiting for one.
+    #[inline(always)]
+    fn early_wake(&mut self) -> EarlyWake {
+        let session = self.cx.session();
+        let in_use = matches!(
+            (self.cx.state(), self.cx.held_by()),
+            (State::Open, HeldBy::File)
+        );
+        if !in_use
+            || session.is_waiting()
+            || self.sender.wants_space()
+            || session.inbound().unread() > 0
+        {
+            EarlyWake::Never
+        } else if !self.edges_watched {
+            EarlyWake::Always
+        } else if session.expects_only_data() {
+            let heard_at = self.cx.timers().heard_at();
+            heard_at.map_or(EarlyWake::Never, |time| {
+                EarlyWake::Until(time + EXCHANGE_PAUSE)
+            })
+        } else {
+            EarlyWake::Never
+        }
+    }
+
+    /// Reaps and services until there is nothing to do, and asks for an interrupt if `arm`.
+    pub fn run(&mut self, notifier: &Notifier<P::Word>, arm: bool) {
+        for _ in 0..ROUNDS {
+            let more = self.reap();
+            self.service_if_due();
+            if more {
+                continue;
+            }
+            let missed = self
+                .cx
+                .drive(|_, queue_pair| Ok(arm && notifier.begin_arming() && queue_pair.arm()?));
+            if missed != Some(true) {
+                return;
+            }
+            notifier.disarm();
+        }
+        self.cx.actions().run_now = true;
+    }
+
+    /// Takes what holders have committed, posts what is due, and tells holders how far they may go.
+    pub fn service(&mut self) {
+        for _ in 0..ROUNDS {
+            self.harvest();
+            self.receiver.grow_if_starved(&mut self.cx);
+            let limit = self.sender.pace(&mut self.cx);
+            let buffer_size = self.sender.size() as u64;
+            let (spans, region) = (self.sender.spans(), self.receiver.newest_region());
+            self.cx.drive(|session, queue_pair| {
+                session.pump(
+                    &mut Poster {
+                        queue_pair,
+                        spans,
+                        region,
+                        buffer_size,
+                    },
+                    limit,
+                )
+            });
+            if self.cx.queue_pair().is_ok_and(|own| !own.is_iwarp()) {
+                self.round_trip
+                    .posted(self.cx.session().queue(), self.cx.platform());
+            }
+            if self.cx.state() == State::Draining && !self.cx.session().is_draining() {
+                self.cx.enter(State::Closed);
+            }
+            if self.cx.state().has_stopped() {
+                self.sender.revoke(
+                    &mut self.cx,
+                    Revocation::Migration(uapi::RDMAFD_CAUSE_ERROR),
+                );
+            }
+            let asked = self.sender.ask_if_blocked(&mut self.cx);
+            self.cx.take_service_request();
+            if !(asked | self.sender.publish(&mut self.cx) | self.receiver.publish(&self.cx)) {
+                return;
+            }
+        }
+        self.cx.actions().run_now = true;
+    }
+
+    /// As [`Self::service`], unless nothing has changed and no bytes are being held back.
+    #[inline(always)]
+    pub fn service_if_due(&mut self) {
+        self.harvest();
+        if self.cx.take_service_request() || self.cx.session().outbound().pending() > 0 {
+            self.service();
+        }
+    }
+
+    /// Takes in what the holders have committed.
+    #[inline(always)]
+    pub fn harvest(&mut self) {
+        self.sender.harvest(&mut self.cx);
+        self.receiver.harvest(&mut self.cx);
+    }
+}
+
+/// Carries out what the session decides.
+struct Poster<'a, P: Platform> {
+    queue_pair: &'a mut P::QueuePair,
+    spans: &'a mut Spans<P>,
+    region: Option<&'a mut Region<P>>,
+    buffer_size: u64,
+}
+
+impl<P: Platform> Transport for Poster<'_, P> {
+    fn buffer_size(&self) -> u64 {
+        self.buffer_size
+    }
+
+    fn gather(&mut self, offset: u64, length: u32) -> Result<Gathered> {
+        self.spans.gather(self.queue_pair, offset, length)
+    }
+
+    fn write(&mut self, ticket: Ticket, target: Target, immediate: Option<Immediate>) -> Result {
+        self.queue_pair.write(ticket, target, immediate)
+    }
+
+    fn send(&mut self, ticket: Ticket, message: &Control) -> Result {
+        self.queue_pair.send(ticket, message)
+    }
+
+    fn register(&mut self, ticket: Ticket) -> Result {
+        self.queue_pair
+            .register(ticket, self.region.as_mut().ok_or(EINVAL)?)
+    }
+}

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Carries out what a stream's engine asks for, and brings it the events of its link and its peer.
+
+use super::{
+    holder::Holder,
+    platform::{Kernel, Word},
+    Stream, COMPLETIONS,
+};
+use crate::{
+    abstractions::{
+        os::{
+            task,
+            wait::{events, on_queues},
+            work,
+        },
+        rdma::cm,
+    },
+    common::queues,
+    link::{Handler, Incoming},
+    peer::calls::Callee,
+    protocol::{
+        link::{
+            call::Unverified,
+            handshake::Mailbox,
+            notifier::{Notifier, Reaper},
+            verbs::QueuePair,
+        },
+        session::Role,
+        stream::{
+            actions::Actions,
+            engine::Engine,
+            relink,
+            wait::{Runtime, Sleep},
+        },
+        wire::Refusal,
+    },
+};
+use core::{net::IpAddr, ops::DerefMut, time::Duration};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Relaxed, Arc, ArcBorrow},
+};
+
+impl Runtime for Arc<Stream> {
+    type Platform = Kernel;
+
+    fn lock(&self) -> impl DerefMut<Target = Engine<Kernel>> {
+        self.engine.lock()
+    }
+
+    fn notifier(&self) -> &Notifier<Word> {
+        &self.notifier
+    }
+
+    fn perform(&self, actions: Actions) {
+        if actions.connected {
+            self.dismiss_connector();
+        }
+        if actions.wake_callers || actions.wake_all {
+            self.callers.wake_all();
+        }
+        let events = events::mask([
+            (actions.readable, events::READABLE),
+            (actions.writable, events::WRITABLE),
+            (actions.urgent, events::URGENT),
+        ]);
+        if actions.signal_urgent {
+            self.identity.signal_urgent();
+        }
+        let woken = if actions.wake_all {
+            self.identity.wake_all()
+        } else {
+            events != 0 && self.identity.wake(events)
+        };
+        if woken {
+            self.wakeups.add(1, Relaxed);
+        }
+        if actions.run_now {
+            queues::completions().run_now::<_, COMPLETIONS>(self.clone());
+        } else if actions.run_soon {
+            Stream::run_soon(self.as_arc_borrow());
+        }
+        if actions.lazy_timer {
+            self.set_lazy_timer();
+        }
+        if actions.admit {
+            self.admit();
+        }
+        if actions.housekeeping {
+            self.run_housekeeping();
+        }
+        if actions.teardown {
+            self.run_teardown();
+        }
+    }
+
+    fn cancel_worker(&self) {
+        work::cancel::<_, COMPLETIONS>(self);
+    }
+
+    fn on_wait_queue<R>(&self, timeout: Option<Duration>, body: impl FnOnce(Sleep<'_>) -> R) -> R {
+        on_queues([Some(self.callers.head())], false, timeout, |sleeper| {
+            body(&mut || sleeper.sleep().inspect(|()| self.wakeups.add(1, Relaxed)))
+        })
+    }
+
+    fn signal_pending(&self) -> bool {
+        current!().signal_pending()
+    }
+
+    fn relax(&self) {
+        task::relax();
+    }
+
+    #[inline(always)]
+    fn wake_poller(&self, holder: &Arc<Holder>) -> bool {
+        holder.poller().hand_over(|| self.clone())
+    }
+}
+
+impl Handler for Stream {
+    fn interrupt(self: ArcBorrow<'_, Self>) {
+        let this = self;
+        this.interrupts.add(1, Relaxed);
+        match this
+            .notifier
+            .interrupt(task::now, || this.identity.may_wake_early())
+        {
+            Reaper::Callers => {
+                this.callers.wake_all();
+            }
+            Reaper::Pollers => {
+                Self::run_soon(this);
+                this.wakeups.add(1, Relaxed);
+            }
+            Reaper::Worker => queues::completions().run_now::<_, COMPLETIONS>(Arc::from(this)),
+        }
+    }
+
+    /// A responder starts when it accepts, and learns nothing from this. An initiator on iWARP has
+    /// a step left.
+    fn established(self: Arc<Self>, reply: &[u8]) -> bool {
+        self.set_dialling_iwarp(false);
+        self.role == Role::Initiator
+            && self.with(|engine| {
+                // Our RING makes the peer offer the stream.
+                if relink::answered(engine, &self.notifier, reply) {
+                    self.dismiss_connector();
+                }
+                engine.context().queue_pair().is_ok_and(QueuePair::is_iwarp)
+            })
+    }
+
+    fn wake(self: Arc<Self>) {
+        self.run_housekeeping();
+    }
+}
+
+impl Callee for Stream {
+    fn called(
+        self: Arc<Self>,
+        call: Unverified,
+        from: IpAddr,
+        request: &mut cm::Request<'_>,
+    ) -> Result<(), Refusal> {
+        // The engine's lock keeps a second request from taking the slot meanwhile.
+        self.with(|engine| {
+            let call = relink::called(engine, call, from, !self.has_call())?;
+            let incoming = Incoming::new(request, self.clone(), Mailbox::default());
+            self.slots.lock().call = Some((incoming.map_err(|_| Refusal::Resources)?, call));
+            engine.context_mut().actions().housekeeping = true;
+            Ok(())
+        })
+    }
+}
