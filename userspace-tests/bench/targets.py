@@ -34,7 +34,7 @@ class Target(NamedTuple):
 
 def needs_interval(workload: str, layer: str) -> bool:
     """Whether some target below is a ratio of times that has this cell on either side."""
-    timed = ("shim", "kernel", "verbs", *PEERS)
+    timed = ("shim", "kernel", "socket", "verbs", *PEERS)
     return workload == "fallback" or (workload != "clients" and layer in timed)
 
 
@@ -62,7 +62,7 @@ def targets(results: Results) -> list[Target]:
             name = LAYERS[layer]
         theirs = BASELINES.get(workload, workload)
         value = ratio(samples(f"{workload}/{ours}"), samples(f"{theirs}/{layer}"))
-        subject = "kernel path" if ours == "kernel" else "shim"
+        subject = LAYERS[ours].removeprefix("rdmafd, ")
         add(workload, f"{subject} ÷ {name}", value, relation, limit)
 
     def within(workload: str, name: str, other: str) -> Estimate:
@@ -77,6 +77,8 @@ def targets(results: Results) -> list[Target]:
     against("roundtrip", "peer", "≤", 0.8)
     against("roundtrip", "verbs", "≤", 1.15)
     against("roundtrip", "smc", "≤", 1, "kernel")
+    against("roundtrip", "smc", "<", 1, "socket")
+    against("roundtrip", "kernel", "≤", 1, "socket")
     add("roundtrip", "system calls a side, exchange call", busier_side("fused"), "≤", 1.05)
     add("roundtrip", "system calls a side, poller", busier_side("poller"), "≤", 0.05)
     for layer, relation, limit in (("release", "≤", 0.5), ("tcp", "<", 1)):
@@ -91,6 +93,7 @@ def targets(results: Results) -> list[Target]:
     against("stream64k", "peer", ">", 1)
     against("stream64k", "verbs", "≥", 0.9)
     against("stream64k", "smc", "≥", 1, "kernel")
+    against("stream64k", "kernel", "≥", 1, "socket")
     writer = calls("stream64k/shim", "client") / calls("stream64k/kernel", "client")
     add("stream64k", "writer's system calls ÷ the kernel path's", writer, "≤", 1)
     against("sendfile", "verbs", "≥", 0.9)
@@ -103,7 +106,9 @@ def targets(results: Results) -> list[Target]:
     against("cold", "smc", "≥", 0.925)
     against("fallback", "tcp", "≥", 0.5)
     against("redis", "peer", "≥", 1.75)
+    against("redis", "smc", ">", 1, "socket")
     against("nginx", "peer", "≥", 1.75)
+    against("nginx", "smc", ">", 1, "socket")
     against("nginx-close", "smc", "≥", 1.5)
     add("migration", "its cost ÷ a round trip", within("migration", "value", "before"), "<", 1)
     add("migration", "round trip after ÷ before", within("migration", "after", "before"), "≤", 1.05)

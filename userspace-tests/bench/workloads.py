@@ -365,8 +365,10 @@ WORKLOADS = {
     "connect": Workload("Connect, echo, close", "per s", UNMODIFIED, connect),
     "cold": Workload("The same, on a new link", "per s", ("shim",), cold_connect),
     "fallback": Workload("The same, with a full quota", "per s", ("shim", "tcp"), full_quota),
-    "redis": Workload("redis GET, 50 clients", "requests/s", (*UNMODIFIED, "lazy"), redis),
-    "nginx": Workload("nginx with wrk", "requests/s", UNMODIFIED, nginx),
+    "redis": Workload(
+        "redis GET, 50 clients", "requests/s", (*UNMODIFIED, "lazy", "socket"), redis
+    ),
+    "nginx": Workload("nginx with wrk", "requests/s", (*UNMODIFIED, "socket"), nginx),
     "nginx-close": Workload(
         "nginx, no keep-alive", "requests/s", ("shim", "smc", "tcp"), nginx_closing
     ),
