@@ -11,6 +11,7 @@ use crate::abstractions::{
         task::{self, User},
     },
 };
+use crate::protocol::stream::sizing;
 use kernel::{
     prelude::*,
     rbtree::RBTree,
@@ -41,7 +42,7 @@ impl Resource {
     pub(crate) fn limit(self) -> usize {
         match self {
             Self::Memory => match parameters::user_memory_mb() {
-                0 => task::total_memory() / 4,
+                0 => sizing::default_quota(task::total_memory()),
                 mebibytes => (mebibytes as usize).saturating_mul(1 << 20),
             },
             Self::Pinned => task::memlock_limit(),

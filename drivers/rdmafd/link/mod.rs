@@ -38,7 +38,7 @@ use kernel::{prelude::*, sync::Arc};
 use relay::Relay;
 
 /// An estimate of a queue pair, its completion queue and our own structures.
-pub(crate) const QUEUE_MEMORY: usize = 46 << 10;
+pub(crate) const QUEUE_MEMORY: usize = 42 << 10;
 
 /// The id that came with a request, until a worker makes a link of it.
 pub(crate) struct Incoming {

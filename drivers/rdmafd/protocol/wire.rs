@@ -9,8 +9,10 @@ const VERSION: u8 = 1;
 const FEATURE_IMMEDIATE: u32 = 1 << 0;
 const FEATURE_RESUME: u32 = 1 << 1;
 
-/// The smallest ring that a side may offer.
+/// The smallest ring that a side may offer to any peer.
 pub const MIN_RING: u32 = 16 << 10;
+/// The smallest ring that a side may offer to a peer that can resume.
+pub const QUIET_RING: u32 = 4 << 10;
 /// The largest ring that a side may offer.
 pub const MAX_RING: u32 = 1 << 30;
 /// The most bytes that one write may carry.
@@ -174,7 +176,7 @@ impl Refusal {
 ///
 /// # Invariants
 ///
-/// `size` is a power of two from [`MIN_RING`] to [`MAX_RING`], and `address + size` does not wrap.
+/// `size` is a power of two from [`QUIET_RING`] to [`MAX_RING`], and `address + size` does not wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ring {
     address: u64,
@@ -185,7 +187,7 @@ pub struct Ring {
 impl Ring {
     /// Checks a ring's description.
     pub fn new(address: u64, key: u32, size: u32) -> Result<Self, Violation> {
-        require(size.is_power_of_two() && (MIN_RING..=MAX_RING).contains(&size))?;
+        require(size.is_power_of_two() && (QUIET_RING..=MAX_RING).contains(&size))?;
         require(address.checked_add(size.into()).is_some())?;
         Ok(Self { address, key, size })
     }

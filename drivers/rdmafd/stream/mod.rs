@@ -158,7 +158,7 @@ impl_has_delayed_work! {
 impl Stream {
     /// Fails at once if `account` could not pay for another stream. Its warm links make way first.
     pub(crate) fn check_quota(account: &Account) -> Result {
-        let needed = QUEUE_MEMORY + 2 * sizing::smallest::<Kernel>();
+        let needed = QUEUE_MEMORY + 2 * sizing::first_send_size::<Kernel>();
         if account.used(Resource::Memory) + needed > sizing::growth_limit(Resource::Memory.limit())
         {
             WARM_LINKS.get().yield_to(account.user());

@@ -58,7 +58,7 @@ enum rdmafd_constant {
 #endif
 
 PARAMETER(user_memory_mb, uint, unsigned int, 0,
-	  "MiB of rings and queues for each user (default 0: a quarter of memory)");
+	  "MiB of rings and queues for each user (default 0: a quarter to a half of memory)");
 PARAMETER(max_closing, uint, unsigned int, 0,
 	  "Closed connections with unsent data at which a user's new ones are refused (default 0: no limit)");
 PARAMETER(warm_links, uint, unsigned int, 256,

@@ -12,6 +12,7 @@ use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 pub(crate) enum Direction {
     ToDevice,
     FromDevice,
+    Both,
 }
 
 impl Direction {
@@ -19,6 +20,7 @@ impl Direction {
         match self {
             Self::ToDevice => c::DMA_TO_DEVICE,
             Self::FromDevice => c::DMA_FROM_DEVICE,
+            Self::Both => c::DMA_BIDIRECTIONAL,
         }
     }
 }

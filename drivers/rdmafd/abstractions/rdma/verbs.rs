@@ -35,6 +35,8 @@ use kernel::{
 pub(crate) const DEPTH: u16 = 31;
 /// The size of a message's buffer.
 pub(crate) const MESSAGE_SIZE: usize = 64;
+/// Where the buffers for sending start, after those for receiving.
+const OUTBOX: usize = DEPTH as usize * MESSAGE_SIZE;
 /// The most pages, or buffers of a pipe, that one write gathers. The peer sees no byte of a write
 /// until it has all of them, so a longer one would only delay it.
 const MAX_PIECES: usize = 16;
@@ -129,9 +131,8 @@ pub(crate) struct Signal {
 /// # Invariants
 ///
 /// `raw` is the queue pair of `id`, in `domain`, and completes to `completions`. Its context is
-/// `access_violation`. `inbox` and `outbox`
-/// have a slot for each receive and each send. The first `gathered` of `segments` are set, to memory
-/// that `ledger` has borrowed for the next request.
+/// `access_violation`. `messages` has a slot for each receive and each send. The first `gathered` of
+/// `segments` are set, to memory that `ledger` has borrowed for the next request.
 pub(crate) struct QueuePair {
     raw: *mut c::ib_qp,
     segments: [c::ib_sge; MAX_PIECES],
@@ -140,8 +141,7 @@ pub(crate) struct QueuePair {
     pieces: usize,
     max_segments: usize,
     ledger: Ledger,
-    inbox: DmaPages<()>,
-    outbox: DmaPages<()>,
+    messages: DmaPages<()>,
     /// The device stopped the queue pair because the peer made a request that it had no right to.
     access_violation: Arc<AtomicFlag>,
     completions: CompletionQueue,
@@ -173,14 +173,8 @@ impl QueuePair {
 
         let device = domain.device();
         let max_segments = (device.attributes().max_send_sge as usize).clamp(1, MAX_PIECES);
-        let messages = |direction| {
-            let pages = Pages::zeroed(usize::from(DEPTH) * MESSAGE_SIZE, ())?;
-            DmaPages::new(device, Arc::new(pages, GFP_KERNEL_ACCOUNT)?, direction)
-        };
-        let (inbox, outbox) = (
-            messages(Direction::FromDevice)?,
-            messages(Direction::ToDevice)?,
-        );
+        let pages = Arc::new(Pages::zeroed(2 * OUTBOX, ())?, GFP_KERNEL_ACCOUNT)?;
+        let messages = DmaPages::new(device, pages, Direction::Both)?;
         let ledger = Ledger::new()?;
 
         let access_violation = Arc::new(AtomicFlag::new(false), GFP_KERNEL_ACCOUNT)?;
@@ -226,8 +220,7 @@ impl QueuePair {
             pieces: 0,
             max_segments,
             ledger,
-            inbox,
-            outbox,
+            messages,
             access_violation,
             completions,
             domain: domain.clone(),
@@ -256,7 +249,7 @@ impl QueuePair {
     }
 
     fn post_receive(&self, slot: usize) -> Result {
-        let buffer = self.inbox.lend(slot * MESSAGE_SIZE, MESSAGE_SIZE).next();
+        let buffer = self.messages.lend(slot * MESSAGE_SIZE, MESSAGE_SIZE).next();
         let mut entry = self.entry(buffer.ok_or(EINVAL)?);
         // SAFETY: Zero is valid for every field. The buffer outlives the queue pair, and the
         // request is copied.
@@ -304,9 +297,12 @@ impl QueuePair {
 
     /// Posts a SEND from buffer `slot`, which no outstanding request may be using.
     pub(crate) fn post_send(&mut self, signal: Signal, slot: usize, message: &[u8]) -> Result {
-        let (position, length) = (slot * MESSAGE_SIZE, message.len().min(MESSAGE_SIZE));
-        self.outbox.pages().write(position, &message[..length]);
-        let mut entry = self.entry(self.outbox.lend(position, length).next().ok_or(EINVAL)?);
+        let (position, length) = (
+            OUTBOX + slot * MESSAGE_SIZE,
+            message.len().min(MESSAGE_SIZE),
+        );
+        self.messages.pages().write(position, &message[..length]);
+        let mut entry = self.entry(self.messages.lend(position, length).next().ok_or(EINVAL)?);
         let mut request = self.request(signal, c::IB_WR_SEND);
         request.sg_list = &mut entry;
         request.num_sge = 1;
@@ -427,8 +423,11 @@ impl QueuePair {
             } else {
                 // SAFETY: A successful receive has a length.
                 let length = MESSAGE_SIZE.min(unsafe { (*entry).byte_len } as usize);
-                self.inbox.sync_for_cpu(slot * MESSAGE_SIZE, MESSAGE_SIZE);
-                self.inbox.pages().read(slot * MESSAGE_SIZE, &mut message);
+                self.messages
+                    .sync_for_cpu(slot * MESSAGE_SIZE, MESSAGE_SIZE);
+                self.messages
+                    .pages()
+                    .read(slot * MESSAGE_SIZE, &mut message);
                 self.post_receive(slot)?;
                 Completion::Message(&message[..length])
             };

@@ -4,7 +4,7 @@
 
 use crate::protocol::{
     require,
-    wire::{Immediate, Ring},
+    wire::{Immediate, Ring, MIN_RING},
     Violation,
 };
 
@@ -86,9 +86,11 @@ impl Inbound {
         self.has_ring() || self.offer.is_some()
     }
 
-    /// Whether the peer has had data and no credit since this ring took over.
-    pub fn is_peer_starved(&self) -> bool {
-        self.peer_starved
+    /// Whether the peer has had data and no credit since this ring took over, or has gone round a
+    /// quiet stream's ring, for which credit comes in steps too small to ride on data.
+    pub fn needs_larger_ring(&self) -> bool {
+        let size = u64::from(self.ring_size);
+        self.peer_starved || (self.ring_size < MIN_RING && self.received - self.ring_start > size)
     }
 
     /// Whether anything has been read since this ring took over.

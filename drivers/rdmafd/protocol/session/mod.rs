@@ -17,7 +17,7 @@ use super::{
         flow::{Permits, SendQueue},
     },
     require,
-    wire::{Hello, Immediate, Ring},
+    wire::{Hello, Immediate, Ring, MIN_RING, QUIET_RING},
     Result, Violation,
 };
 use inbound::Inbound;
@@ -273,6 +273,11 @@ impl Session {
     /// Marks `length` bytes as read.
     pub fn consume(&mut self, length: u64) {
         self.inbound.consume(length);
+    }
+
+    /// The size of the smallest ring that either side may offer.
+    pub fn smallest_ring(&self) -> u32 {
+        self.receipts.as_ref().map_or(MIN_RING, |_| QUIET_RING)
     }
 
     /// Offers the first ring, or a replacement if [`Inbound::can_offer`].

@@ -67,6 +67,7 @@ impl Session {
                 self.answer_due |= self.receipts.is_some();
             }
             Kind::Ring(ring) | Kind::Open(ring, _) => {
+                require(ring.size() >= self.smallest_ring())?;
                 self.outbound.peer_offered(ring)?;
                 return Ok(first.then_some(Event::Ready));
             }

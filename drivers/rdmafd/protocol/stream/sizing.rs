@@ -20,14 +20,9 @@ const FIRST_RECEIVE_RING: u32 = 32 << 10;
 /// What may arrive by default for a reader that takes nothing, as in TCP's `tcp_rmem`.
 const DEFAULT_UNREAD: usize = 128 << 10;
 
-/// The smallest ring. It is one page where pages are large.
-pub fn smallest<P: Platform>() -> usize {
-    P::PAGE_SIZE.max(MIN_RING as usize)
-}
-
-/// The first size of the send buffer.
+/// The first size of the send buffer. It is one page where pages are large.
 pub fn first_send_size<P: Platform>() -> usize {
-    smallest::<P>()
+    P::PAGE_SIZE.max(MIN_RING as usize)
 }
 
 /// The first size of the receive ring.
@@ -74,6 +69,12 @@ pub fn larger_receive_size(size: usize, limit: usize) -> Option<usize> {
     [size * GROWTH, size * 2]
         .into_iter()
         .find(|larger| *larger <= limit)
+}
+
+/// A user's limit by default, on a host with `total` bytes of memory. It is a quarter of that, or
+/// up to half on a small host, so that tens of thousands of idle streams fit there too.
+pub fn default_quota(total: usize) -> usize {
+    (total / 2).min(2 << 30).max(total / 4)
 }
 
 /// How much of a memory `limit` may be in use when a ring grows. Growth only adds speed, so a

@@ -17,6 +17,7 @@ use rdmafd_protocol::subnet::Subnet;
 use rdmafd_protocol::token;
 use rdmafd_protocol::wire::{
     Control, Hello, Immediate, Kind, Refusal, Resumption, Ring, Secret, MAX_RING, MIN_RING,
+    QUIET_RING,
 };
 
 use crate::seeded;
@@ -108,7 +109,7 @@ proptest! {
             prop_assert_eq!(&message.encode(), &bytes[..Control::SIZE]);
             if let Kind::Ring(ring) = message.kind {
                 prop_assert!(ring.size().is_power_of_two());
-                prop_assert!((MIN_RING..=MAX_RING).contains(&ring.size()));
+                prop_assert!((QUIET_RING..=MAX_RING).contains(&ring.size()));
                 prop_assert!(ring.address().checked_add(ring.size().into()).is_some());
             }
         }

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use rdmafd_protocol::errno::EAGAIN;
+use rdmafd_protocol::stream::sizing::default_quota;
 use rdmafd_protocol::stream::wait::Runtime;
 use rdmafd_protocol::wire::{Kind, MIN_RING};
 
@@ -194,16 +195,36 @@ fn a_receive_of_no_bytes_tells_whether_any_wait() {
 }
 
 #[test]
-fn a_quiet_stream_keeps_only_the_smallest_receive_ring_and_then_goes_on() {
-    let mut pair = Pair::connected(Shape::usual());
-    for _ in 0..2 {
-        pair.write(0, 100);
-        pair.step(1, Step::Write(300_000, Path::Kernel));
-        pair.settle([true; 2]);
-        pair.assert_whole();
-        pair.wait(Duration::from_secs(11));
-        // A holder's control page and the queue pair's messages are the rest.
-        let memory = [0, 1].map(|n| pair.host(n).status().memory);
-        assert_eq!(memory, [(16 + 4 + 8) << 10; 2]);
+fn a_quiet_stream_keeps_only_the_smallest_ring_that_its_peer_takes_and_then_goes_on() {
+    for (resumes, ring) in [(true, 4), (false, 16)] {
+        let mut pair = Pair::of([Shape::usual(), Shape::usual().resuming(resumes)]);
+        for _ in 0..2 {
+            pair.write(0, 100);
+            pair.step(1, Step::Write(300_000, Path::Kernel));
+            pair.settle([true; 2]);
+            pair.assert_whole();
+            pair.wait(Duration::from_secs(11));
+            // A holder's control page and the queue pair's messages are the rest.
+            let memory = [0, 1].map(|n| pair.host(n).status().memory);
+            assert_eq!(memory, [(ring + 4 + 4) * KIB; 2]);
+        }
     }
+}
+
+#[test]
+fn a_quiet_ring_lasts_through_a_few_messages_and_grows_once_they_have_gone_round_it() {
+    let mut pair = Pair::connected(Shape::usual());
+    pair.wait(Duration::from_secs(11));
+    for ring in [4, 4, 4, 4, 16, 16] {
+        pair.write(0, KIB);
+        pair.settle([true; 2]);
+        assert_eq!(sizes(&pair)[1], ring);
+    }
+    pair.assert_whole();
+}
+
+#[test]
+fn the_default_quota_is_a_quarter_of_a_large_host_and_half_of_a_small_one() {
+    let quotas = [1, 4, 6, 8, 256].map(|gib| default_quota(gib << 30) >> 20);
+    assert_eq!(quotas, [512, 2048, 2048, 2048, 65536]);
 }

@@ -31,11 +31,8 @@ impl<P: Platform> Engine<P> {
         if let Some(failure) = state.failure() {
             failure.describe(status);
         }
-        // A queue pair has a page of messages for each direction.
-        let messages = self
-            .cx
-            .attached_queue_pair()
-            .map_or(0, |_| 2 * P::PAGE_SIZE);
+        // A queue pair has a page of messages.
+        let messages = self.cx.attached_queue_pair().map_or(0, |_| P::PAGE_SIZE);
         status.memory =
             (self.receiver.ring().size() + self.sender.memory() + self.holders.memory() + messages)
                 as u64;

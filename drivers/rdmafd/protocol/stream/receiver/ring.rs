@@ -91,7 +91,7 @@ impl<P: Platform> Receiver<P> {
     /// Asks for a larger ring if this one is what holds the peer back.
     #[inline(always)]
     pub fn grow_if_starved(&mut self, cx: &mut Context<P>) {
-        if cx.session().inbound().is_peer_starved() && self.may_replace(cx) {
+        if cx.session().inbound().needs_larger_ring() && self.may_replace(cx) {
             if let Some(size) = self.larger_size(cx) {
                 self.request_ring(cx, size);
             }
@@ -122,7 +122,7 @@ impl<P: Platform> Receiver<P> {
 
     /// Asks for the smallest ring of all, for a stream that has been quiet, if this one is empty.
     pub fn rest(&mut self, cx: &mut Context<P>) {
-        let size = sizing::smallest::<P>();
+        let size = P::PAGE_SIZE.max(cx.session().smallest_ring() as usize);
         let is_spare = self.ring.size() > size && cx.session().inbound().unread() == 0;
         if is_spare && self.denied_at.is_none() && self.may_replace(cx) {
             self.request_ring(cx, size);

@@ -60,7 +60,7 @@ impl Step {
             8 => Just(Self::Interrupt),
             8 => Just(Self::Work),
             4 => Just(Self::Housekeep),
-            1 => prop_oneof![Just(5), Just(600), Just(2500)].prop_map(Self::Wait),
+            1 => prop_oneof![Just(5), Just(600), Just(2500), Just(10_500)].prop_map(Self::Wait),
             1 => prop::bool::weighted(0.3).prop_map(Self::RefuseGrowth),
             1 => Just(Self::Ping),
             1 => Just(Self::Flush),
