@@ -9,7 +9,7 @@ verbsbench.libs := -lrdmacm -libverbs
 smc-preload.so.sources := smc-preload.c
 smc-preload.so.cflags := -shared -fPIC
 
-# Instructions are compared with those of this release.
+# Instructions and cold connects are compared with those of this release.
 release := f301b1d
 
 bench := ./bench.py lab --release=$(out)/release
@@ -20,7 +20,7 @@ guest-tests := smoke
 smoke.command := PYTHONPATH=$(top)/userspace-tests/python python3 -m tap .
 smoke.deadline := 600
 
-# Without git's history there is no release, and that one target is not measured.
+# Without git's history there is no release, and those targets are not measured.
 .PHONY: release
 release:
 	rm -rf $(out)/release

@@ -12,7 +12,7 @@ RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge, ">": oper
 # Ten times the work may cost a quarter more than ten times as much.
 PROPORTION = 12.5
 # These workloads are compared with a cell of another.
-BASELINES = {"sendfile": "stream64k", "cold": "connect"}
+BASELINES = {"sendfile": "stream64k"}
 
 
 class Target(NamedTuple):
@@ -34,7 +34,7 @@ class Target(NamedTuple):
 
 def needs_interval(workload: str, layer: str) -> bool:
     """Whether some target below is a ratio of times that has this cell on either side."""
-    timed = ("shim", "kernel", "socket", "verbs", *PEERS)
+    timed = ("shim", "kernel", "socket", "release", "verbs", *PEERS)
     return workload == "fallback" or (workload != "clients" and layer in timed)
 
 
@@ -102,8 +102,7 @@ def targets(results: Results) -> list[Target]:
     add("sendfile", "share of bytes that the sender copies", copies, "<", 0.0001)
     against("connect", "rsockets", "≥", 2)
     against("connect", "smc", "≥", 2)
-    # No slower than before there were warm links.
-    against("cold", "smc", "≥", 0.925)
+    against("cold", "release", "≥", 1)
     against("fallback", "tcp", "≥", 0.5)
     against("redis", "peer", "≥", 1.75)
     against("redis", "smc", ">", 1, "socket")

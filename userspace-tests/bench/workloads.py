@@ -98,8 +98,10 @@ def connect(cell: Cell) -> None:
 
 
 def cold_connect(cell: Cell) -> None:
-    cell.set_parameter("warm_links", 0)
-    connect(cell)
+    with module_of_layer(cell):
+        if cell.layer != "release":
+            cell.set_parameter("warm_links", 0)
+        connect(cell)
     if cell.samples["warm_share"] != [0]:
         raise Invalid("a connect used a warm link")
 
@@ -208,8 +210,11 @@ def nginx_closing(cell: Cell) -> None:
 
 
 @contextlib.contextmanager
-def release_module(cell: Cell) -> Iterator[None]:
-    """Puts the last release's module in the place of this one."""
+def module_of_layer(cell: Cell) -> Iterator[None]:
+    """For the layer `release`, puts the last release's module in the place of this one."""
+    if cell.layer != "release":
+        yield
+        return
 
     def replace(*command: str) -> None:
         deadline = time.monotonic() + 6 * cell.timeout
@@ -220,26 +225,29 @@ def release_module(cell: Cell) -> Iterator[None]:
         subprocess.run(command, check=True)
 
     replace("insmod", f"{cell.programs.release}/module/rdmafd.ko")
+    # A new module starts its counters again, so the usual check would compare two modules.
+    cell.may_fall_back = True
     try:
-        yield
+        with cell.counting() as counts:
+            yield
     finally:
         cell.stop()
         replace("modprobe", "rdmafd")
+    check_transport(cell.layer, counts, cell.payload)
 
 
 def instructions_for_exchange(cell: Cell) -> None:
     """Nobody polls, since the instructions of polling are a measure of time."""
-    if cell.layer != "release":
-        return count_instructions(cell, cell.sockbench("pingpong", SMALL, polls=False))
-    # A new module starts its counters again, so the usual check would compare two modules.
-    cell.may_fall_back = True
-    with release_module(cell), cell.counting() as counts:
+    with module_of_layer(cell):
         count_instructions(cell, cell.sockbench("pingpong", SMALL, polls=False))
-    check_transport(cell.layer, counts, cell.payload)
 
 
 def instructions_for_clients(cell: Cell) -> None:
     count_instructions(cell, fifty_clients(cell))
+
+
+def instructions_for_connect(cell: Cell) -> None:
+    count_instructions(cell, cell.sockbench("connect", SMALL, polls=False))
 
 
 def count_instructions(cell: Cell, bench: Sockbench) -> None:
@@ -349,7 +357,11 @@ UNMODIFIED = ("shim", "rsockets", "smc", "tcp")
 BOTH_PATHS = ("shim", "kernel", "rsockets", "smc", "tcp")
 EVERY_WAY = (*RUN_OPTIONS, *LIBRARY, "rsockets", "smc", "tcp", "verbs")
 # The workloads that count instructions, and what their operation is.
-COUNTED = {"instructions": "Round trip", "instructions-epoll": "epoll, 50 clients"}
+COUNTED = {
+    "instructions": "Round trip",
+    "instructions-epoll": "epoll, 50 clients",
+    "instructions-connect": "Connect, echo, close",
+}
 
 WORKLOADS = {
     "roundtrip": Workload("64 B round trip", "µs", EVERY_WAY, round_trip),
@@ -363,7 +375,7 @@ WORKLOADS = {
     "stream64k": Workload("64 KiB stream", "MB/s", (*BOTH_PATHS, "socket", "verbs"), large_stream),
     "sendfile": Workload("sendfile", "MB/s", UNMODIFIED, sendfile),
     "connect": Workload("Connect, echo, close", "per s", UNMODIFIED, connect),
-    "cold": Workload("The same, on a new link", "per s", ("shim",), cold_connect),
+    "cold": Workload("The same, on a new link", "per s", ("shim", "release"), cold_connect),
     "fallback": Workload("The same, with a full quota", "per s", ("shim", "tcp"), full_quota),
     "redis": Workload(
         "redis GET, 50 clients", "requests/s", (*UNMODIFIED, "lazy", "socket"), redis
@@ -385,6 +397,13 @@ WORKLOADS = {
         "per request",
         ("shim", "lazy", "tcp"),
         instructions_for_clients,
+        "first",
+    ),
+    "instructions-connect": Workload(
+        "Own instructions, connect",
+        "per connection",
+        ("shim", "smc", "tcp"),
+        instructions_for_connect,
         "first",
     ),
     "idle": Workload("Memory per idle connection", "KiB", UNMODIFIED, idle, "first"),
