@@ -231,6 +231,41 @@ TEST_F(card, lost_reset_is_repeated)
 	await_event(pair.near.fd, POLLHUP);
 }
 
+static int packets_held_back(void)
+{
+	FILE *output = popen("on-peer tc -s qdisc show dev $PEER_NETDEV | grep -o 'backlog.*'", "r");
+	int count;
+
+	REQUIRE(output && fscanf(output, "backlog %*s %dp", &count) == 1);
+	pclose(output);
+	return count;
+}
+
+TEST_F(card, device_is_not_blamed_for_a_request_that_was_withdrawn)
+{
+	int listener = listener_open(RDMA, AF_INET);
+	int client = TRY(ep_create_on_peer(RDMA, AF_INET, 0));
+
+	/* This finds the neighbour. Then the request and its withdrawal are both held on their way. */
+	dial(listener);
+	shell("dmesg >/tmp/dmesg; on-peer tc qdisc replace dev $PEER_NETDEV root netem delay %ds",
+	      2 * slowdown());
+	set_nonblocking(client, true);
+	ASSERT_ERRNO(EINPROGRESS, ep_connect(client, ep_local(listener)));
+	AWAIT(ep_status(client).qp_number && packets_held_back() >= 1);
+	close(client);
+	AWAIT(packets_held_back() >= 2);
+
+	write_text(PARAMETERS "stall", "1");
+	AWAIT(counter("pending_commands") && !packets_held_back());
+	sleep_us(4 * GLANCE * 1000);
+	write_text(PARAMETERS "stall", "0");
+	/* The device takes its commands in order, so this connection's queue pair comes later. */
+	shell("on-peer tc qdisc delete dev $PEER_NETDEV root");
+	dial(listener);
+	shell("! dmesg | diff /tmp/dmesg - | grep '^>.* refused a queue pair'");
+}
+
 static void *close_end(void *end)
 {
 	end_close(end);

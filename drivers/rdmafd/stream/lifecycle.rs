@@ -467,5 +467,10 @@ fn new_resumption() -> Result<Resumption> {
 
 /// Passes on what the link's device has answered, and logs a refusal.
 fn log_refusal<T>(link: &Link, wanted: &str, answer: Result<T>) -> Result<T> {
-    answer.inspect_err(|error| log::device_refused(&link.label().0, wanted, *error))
+    answer.inspect_err(|error| {
+        // That one is the peer's doing.
+        if *error != ECONNABORTED {
+            log::device_refused(&link.label().0, wanted, *error);
+        }
+    })
 }

@@ -119,6 +119,23 @@ fn failed(code: c::ib_wc_status) -> Status {
     Status { kind, code }
 }
 
+/// Whether the connection manager has dropped the request of `id`, which is on `device`. Creating a
+/// queue pair for it then fails with the same error as asking the device for too much.
+///
+/// # Safety
+///
+/// The id's handler mutex must be held.
+unsafe fn is_withdrawn(id: &Id, device: &Device) -> bool {
+    // SAFETY: Zero is valid for every field. The call needs an id that has a device, and the mutex
+    // keeps the id on it.
+    unsafe {
+        let (mut attributes, mut mask): (c::ib_qp_attr, c_int) = (zeroed(), 0);
+        attributes.qp_state = c::IB_QPS_INIT;
+        (*id.as_raw()).device == device.as_raw()
+            && c::rdma_init_qp_attr(id.as_raw(), &mut attributes, &mut mask) != 0
+    }
+}
+
 /// How a request on the send queue completes. The top 16 bits of `id` are lost.
 #[derive(Clone, Copy)]
 pub(crate) struct Signal {
@@ -153,7 +170,8 @@ pub(crate) struct QueuePair {
 unsafe impl Send for QueuePair {}
 
 impl QueuePair {
-    /// Gives `id` its queue pair, in `domain`, with interrupts on the completion `vector`.
+    /// Gives `id` its queue pair, in `domain`, with interrupts on the completion `vector`. It is
+    /// `ECONNABORTED` if the peer has withdrawn the request that `id` came with.
     pub(crate) fn new<H: Handler>(
         id: &Arc<Id>,
         domain: &Arc<Domain>,
@@ -203,6 +221,13 @@ impl QueuePair {
                     &mut attributes,
                 ))
                 .map(|()| (*id.as_raw()).qp)
+                .map_err(|error| {
+                    if is_withdrawn(id, device) {
+                        ECONNABORTED
+                    } else {
+                        error
+                    }
+                })
             } else {
                 Err(EEXIST)
             };
