@@ -108,6 +108,21 @@ TEST_F(stream, write_to_a_closed_peer)
 	self->near.path_state = NULL;
 }
 
+TEST_F(stream, write_to_a_closed_peer_takes_no_more_than_a_buffer)
+{
+	ssize_t taken;
+
+	catch_signal(SIGPIPE, 0);
+	end_close(&self->far);
+	ASSERT_EQ(0, get_rest(&self->near));
+	route_prove(&self->near);
+	taken = write(self->near.fd, shared_memory(64 * MIB), 64 * MIB);
+	ASSERT_GT(taken, 0);
+	ASSERT_LE(taken, 8 * MIB);
+	ASSERT_ERRNO(EPIPE, put_some(&self->near, 1, 0));
+	self->near.path_state = NULL;
+}
+
 TEST_F(stream, close_with_unread_data_resets)
 {
 	catch_signal(SIGPIPE, 0);

@@ -72,24 +72,24 @@ pub fn write<R: Runtime>(
     }
     write_all(length, blocking, |done, blocking| {
         let wanted = length - done;
-        let claim = wait(runtime, blocking, timeout, |engine| {
+        let (claim, room) = wait(runtime, blocking, timeout, |engine| {
             let (sender, cx) = engine.sender();
             let room = sender.make_room(cx, wanted, uapi::RDMAFD_CAUSE_WRITE, blocking.partial);
             room.and_then(|room| match room {
                 _ if manner == Manner::Urgent && !cx.session().has_urgent_data() => Err(EOPNOTSUPP),
-                Room::Bytes(room) => Ok(Some((sender.begin_copy(cx)?, room))),
-                Room::Discard => Ok(None),
+                Room::Bytes(room) => Ok((Some(sender.begin_copy(cx)?), room)),
+                Room::Discard(taken) => Ok((None, taken)),
             })
         })?;
-        let Some(((ring, offset), room)) = claim else {
-            return Ok(wanted);
+        let Some((ring, offset)) = claim else {
+            return Ok(room);
         };
 
         let copied = copy(&ring, offset, room).min(room);
         runtime.with(|engine| {
             let (sender, cx) = engine.sender();
-            if sender.end_copy(cx, room, copied, blocking.partial)? == Room::Discard {
-                return Ok(wanted);
+            if let Room::Discard(taken) = sender.end_copy(cx, room, copied, blocking.partial)? {
+                return Ok(taken);
             }
             if manner == Manner::Urgent && copied == wanted {
                 cx.session_mut().mark_urgent();
@@ -138,8 +138,9 @@ impl<'a, R: Runtime> Splice<'a, R> {
             let (sender, cx) = engine.sender();
             let room = sender.make_room(cx, length, uapi::RDMAFD_CAUSE_SPLICE, blocking.partial);
             room.and_then(|room| {
-                let Room::Bytes(room) = room else {
-                    return Ok(length);
+                let room = match room {
+                    Room::Bytes(room) => room,
+                    Room::Discard(taken) => return Ok(taken),
                 };
                 let mut bytes = take(room)?;
                 cx.mapper()?
@@ -190,11 +191,10 @@ pub fn write_buffer<R: Runtime>(
                 blocking.partial,
             );
             room.and_then(|room| {
-                let mut taken = length - done;
-                if let Room::Bytes(room) = room {
+                let (Room::Bytes(taken) | Room::Discard(taken)) = room;
+                if let Room::Bytes(_) = room {
                     let (pages, position) = range?;
-                    sender.append(cx, Source::Buffer(pages, position + done), room)?;
-                    taken = room;
+                    sender.append(cx, Source::Buffer(pages, position + done), taken)?;
                 }
                 request.end = cx.session().outbound().written();
                 Ok(taken)

@@ -38,8 +38,8 @@ pub const ATOMIC_WRITE: usize = 4096;
 pub enum Room {
     /// Add this many bytes, and no fewer than [`ATOMIC_WRITE`] unless that is all of them.
     Bytes(usize),
-    /// Succeed, and add nothing.
-    Discard,
+    /// Count this many bytes as written, and add nothing.
+    Discard(usize),
 }
 
 /// The sending direction.
@@ -243,12 +243,14 @@ impl<P: Platform> Sender<P> {
     // The kernel path.
 
     /// The result of a write to a stream that has ended. One that has moved bytes just stops.
-    fn refuse(cx: &mut Context<P>, partial: bool) -> Result<Room> {
+    ///
+    /// As in TCP, no more of the `wanted` bytes seem to leave than the buffer could have held.
+    fn refuse(cx: &mut Context<P>, wanted: usize, partial: bool) -> Result<Room> {
         if partial || cx.outcome_mut().write()? == Write::Queue {
             return Err(EAGAIN);
         }
         cx.actions().wake_all = true;
-        Ok(Room::Discard)
+        Ok(Room::Discard(wanted.min(cx.options().send_ring as usize)))
     }
 
     /// Makes room for a write of `wanted` bytes, and revokes the lease for `cause` if there is some.
@@ -265,21 +267,21 @@ impl<P: Platform> Sender<P> {
         if self.cursor.is_claimed() {
             return Step::Busy;
         }
-        let (least, wanted) = (
+        let (least, allowed) = (
             wanted.min(ATOMIC_WRITE),
             wanted.min(Self::room_below_lowat(cx)),
         );
-        if !cx.outcome().write_ended() && (self.grow(cx, wanted) || self.room(cx) >= least) {
+        if !cx.outcome().write_ended() && (self.grow(cx, allowed) || self.room(cx) >= least) {
             self.revoke(cx, Revocation::Migration(cause));
         }
         let room = self.room(cx).min(Self::room_below_lowat(cx));
         if cx.outcome().write_ended() {
-            Step::Ready(Self::refuse(cx, partial))
+            Step::Ready(Self::refuse(cx, wanted, partial))
         } else if room >= least {
             Step::Ready(
                 self.spans
                     .make_room()
-                    .map(|()| Room::Bytes(wanted.min(room))),
+                    .map(|()| Room::Bytes(allowed.min(room))),
             )
         } else {
             self.wait_for_space(cx);
@@ -320,7 +322,7 @@ impl<P: Platform> Sender<P> {
         cx.actions().wake_callers = true;
         // Another thread may have shut the stream down meanwhile, and nothing follows FIN.
         if cx.outcome().write_ended() {
-            return Self::refuse(cx, partial);
+            return Self::refuse(cx, room, partial);
         }
         if copied < room.min(ATOMIC_WRITE) {
             return Err(EFAULT);
