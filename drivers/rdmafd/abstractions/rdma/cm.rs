@@ -305,7 +305,12 @@ impl Id {
 impl Drop for Id {
     fn drop(&mut self) {
         // SAFETY: By the invariant the id is ours. A queue pair keeps its id alive, so it has none.
-        unsafe { c::rdma_destroy_id(self.as_raw()) };
+        unsafe {
+            // If the device is removed while `resolve` runs, rdma_cm cancels the lookup before that
+            // has been queued. It would then free the id under the lookup.
+            c::rdma_addr_cancel(&raw mut (*self.as_raw()).route.addr.dev_addr);
+            c::rdma_destroy_id(self.as_raw());
+        }
     }
 }
 
