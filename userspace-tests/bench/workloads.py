@@ -314,7 +314,7 @@ def many(cell: Cell) -> None:
     cell.may_fall_back = True
     bench = cell.sockbench("idle", SMALL)
     memory, seconds, added, ends = cell.settled_memory(), 0.0, 0, 0.0
-    while added < 10000 and seconds < 200 * cell.seconds:
+    while added < 10000 and seconds < 400 * cell.seconds:
         # The module's totals take time in proportion to its connections, so they are read seldom.
         with cell.counting() as counts:
             for _ in range(10):
