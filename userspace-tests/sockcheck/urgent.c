@@ -98,6 +98,32 @@ CLIENT(a_lone_byte_wakes_epoll_and_is_not_readable)
 	tell(), get_only(fd, "on", 0), tell();
 }
 
+/* The stream ends with the number of bytes that the short send took. */
+SERVER(a_short_send_marks_its_last_byte)
+{
+	static char plenty[32 << 20];
+	int fd = answer_warm(listener);
+	long taken = send(fd, plenty, sizeof plenty, MSG_OOB | MSG_DONTWAIT);
+	CHECK(taken > 0 && taken < (long)sizeof plenty);
+	tell();
+	CHECK(write(fd, &taken, sizeof taken) == sizeof taken && !shutdown(fd, SHUT_WR));
+	await();
+}
+CLIENT(a_short_send_marks_its_last_byte)
+{
+	static char all[32 << 20];
+	int fd = dial_warm();
+	long taken, total = 0, count;
+	await();
+	while ((count = read(fd, all + total, sizeof all - total)) > 0)
+		total += count;
+	total -= sizeof taken;
+	CHECK(!count && total > 0);
+	memcpy(&taken, all + total, sizeof taken);
+	CHECK(total == taken - 1);
+	tell();
+}
+
 #ifdef UPGRADED
 SERVER(the_owner_gets_sigurg)
 {

@@ -14,7 +14,7 @@ use super::{
     wait::{wait, Blocking, Runtime},
 };
 use crate::protocol::{
-    errno::{EINVAL, EOPNOTSUPP, EPIPE},
+    errno::{EAGAIN, EINVAL, EOPNOTSUPP, EPIPE},
     link::verbs::QueuePair,
     options::Options,
     uapi, Result,
@@ -52,7 +52,7 @@ pub enum Manner {
     Plain,
     /// `MSG_MORE`: a few bytes wait for the next write to join them.
     More,
-    /// `MSG_OOB`: the last byte is urgent, if the call gets that far.
+    /// `MSG_OOB`: the last byte is urgent. If the call must not wait, that is the last that fits.
     Urgent,
 }
 
@@ -70,7 +70,11 @@ pub fn write<R: Runtime>(
         runtime.with(|engine| engine.context_mut().outcome_mut().write_nothing())?;
         return Ok(0);
     }
+    let is_one_piece = manner == Manner::Urgent && blocking.nonblocking;
     write_all(length, blocking, |done, blocking| {
+        if is_one_piece && done > 0 {
+            return Err(EAGAIN);
+        }
         let wanted = length - done;
         let (claim, room) = wait(runtime, blocking, timeout, |engine| {
             let (sender, cx) = engine.sender();
@@ -91,7 +95,7 @@ pub fn write<R: Runtime>(
             if let Room::Discard(taken) = sender.end_copy(cx, room, copied, blocking.partial)? {
                 return Ok(taken);
             }
-            if manner == Manner::Urgent && copied == wanted {
+            if is_one_piece || (manner == Manner::Urgent && copied == wanted) {
                 cx.session_mut().mark_urgent();
             } else if sender.should_hold(cx, manner == Manner::More) {
                 cx.take_service_request();
