@@ -53,12 +53,14 @@ python := PYTHONPATH=$(top)/userspace-tests/python:../programs python3
 c-programs += get-static
 get-static.sources := get.c
 get-static.cflags := -static
+c-programs += uring-socket
+uring-socket.libs := -luring
 guest-tests += command programs provider go-net
 provider.command := $(python) -m tap provider
 provider.needs :=
 siw := provider
 command.command := $(python) -m tap command
-command.needs := get-static $(out)/get-musl
+command.needs := get-static uring-socket $(out)/get-musl
 programs.command := $(python) -m tap programs
 programs.needs := $(out)/web $(out)/upgrade-go
 go-net.command := $(python) go_net.py $(out)/net.test /usr/lib/go/src/net

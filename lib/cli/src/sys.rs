@@ -2,8 +2,10 @@
 
 //! The system calls that `nix` lacks, or that are unsafe.
 
+mod bpf;
 pub mod process;
 pub mod seccomp;
+pub mod uring;
 
 use std::ffi::{c_void, CStr};
 use std::fs::File;

@@ -140,6 +140,11 @@ class Run(ProgramCase):
         refused = run(*CLIENT, "--require-rdma", "env", *self.get, status=1)
         self.assertIn(b"RDMA is required, but", refused.stderr)
 
+    def test_io_uring_makes_no_tcp_socket_where_rdma_is_required(self):
+        self.assertEqual(output(*CLIENT, "uring-socket"), "made made made made\n")
+        answers = output(*CLIENT, "--require-rdma", "env", "uring-socket")
+        self.assertEqual(answers, "EACCES EACCES made made\n")
+
     def test_an_inner_command_cannot_change_the_settings_unnoticed(self):
         self.serve(*self.greeter())
         outer = [*CLIENT, "busybox", "env", "rdmafd", "run"]

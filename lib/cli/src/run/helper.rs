@@ -58,6 +58,10 @@ pub fn start(settings: &Settings) -> Result<String, String> {
     drop(trial);
     launch(settings)
         .map_err(|error| format!("a seccomp filter cannot be set up for it: {error}"))?;
+    if settings.may_require_rdma() {
+        // This fails on a kernel that has no io_uring, or no filters for it.
+        let _ = sys::uring::refuse_tcp_sockets();
+    }
     Ok(id)
 }
 

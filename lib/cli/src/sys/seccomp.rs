@@ -6,38 +6,27 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::{self, offset_of};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-use libc::{
-    seccomp_data, sock_filter, BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET,
-};
+use libc::{seccomp_data, sock_filter};
 use nix::sys::prctl::set_no_new_privs;
 use nix::sys::socket::{recvmsg, sendmsg, ControlMessage, ControlMessageOwned, MsgFlags};
 use rdmafd::{raw_syscall, Errno};
 use rdmafd_settings::program::MACHINE;
 use rdmafd_settings::SHIM_MARK;
 
-// From <linux/audit.h> and <linux/net.h>.
+use super::bpf::{allow_all_but_tcp, answer, load, skip_if, skip_unless, SOCK_TYPE_MASK};
+
+// From <linux/audit.h>.
 const AUDIT_ARCH_64BIT: u32 = 0x8000_0000;
 const AUDIT_ARCH_LE: u32 = 0x4000_0000;
-const SOCK_TYPE_MASK: u32 = 0xf;
-
-fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-    let code = code as u16;
-    sock_filter { code, jt, jf, k }
-}
 
 /// The filter. It allows every call but `socket` by its number alone, which the kernel caches.
 fn program() -> Vec<sock_filter> {
     let is_little = cfg!(target_endian = "little");
     let architecture =
         u32::from(MACHINE) | AUDIT_ARCH_64BIT | if is_little { AUDIT_ARCH_LE } else { 0 };
-    let load = |offset: usize| instruction(BPF_LD | BPF_ABS, offset as u32, 0, 0);
     let argument = |index: usize| {
         load(offset_of!(seccomp_data, args) + 8 * index + if is_little { 0 } else { 4 })
     };
-    let answer = |action| instruction(BPF_RET, action, 0, 0);
-    // These skip so many instructions if the value that was loaded is, or is not, the given one.
-    let skip_if = |value: u32, count| instruction(BPF_JMP | BPF_JEQ, value, count, 0);
-    let skip_unless = |value: u32, count| instruction(BPF_JMP | BPF_JEQ, value, 0, count);
     let allow = answer(libc::SECCOMP_RET_ALLOW);
     [
         &[
@@ -50,17 +39,7 @@ fn program() -> Vec<sock_filter> {
             skip_if(libc::SYS_socket as u32, 1),
             allow,
         ],
-        &[
-            argument(0),
-            skip_if(libc::AF_INET as u32, 2),
-            skip_if(libc::AF_INET6 as u32, 1),
-            allow,
-        ],
-        &[
-            argument(1),
-            instruction(BPF_ALU | BPF_AND, SOCK_TYPE_MASK, 0, 0),
-        ],
-        &[skip_if(libc::SOCK_STREAM as u32, 1), allow],
+        &allow_all_but_tcp(argument(0), argument(1), allow),
         &[argument(3), skip_unless(SHIM_MARK, 1), allow],
         // Go asks for Multipath TCP first, and for TCP if there is none.
         &[argument(2), skip_unless(libc::IPPROTO_MPTCP as u32, 1)],
