@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import select
+import signal
 import socket
 import subprocess
 import time
@@ -200,6 +201,12 @@ class Guest:
         self.console.clear()
         # Each MARK leaves its time stamp behind.
         return re.sub(r"\[[ \d.]+\] (?=\[[ \d.]+\] |$)", "", messages)
+
+    def has_aborted(self) -> bool:
+        """Whether QEMU itself has crashed, which is no fault of the guest's."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.qemu.wait(5)
+        return self.qemu.returncode == -signal.SIGABRT
 
     def stop(self) -> None:
         if self.terminal:

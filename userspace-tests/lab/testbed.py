@@ -5,6 +5,7 @@ import shlex
 import socket
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
 
 import debugger
@@ -62,18 +63,8 @@ class Testbed:
         }
         self.usable = True
         self.image = image
-        options = debugger.QEMU_OPTIONS if settings.flag("GDB") else []
-        with ExitStack() as stack:
-            if counted:
-                options = options + instructions.qemu_options(image, stack)
-            if not two_guests:
-                self.guests = {"only": Guest(image, options, terminal)}
-                return
-            first, second = _cables(stack)
-            self.guests = {
-                "first": Guest(image, options + first, terminal),
-                "second": Guest(image, second),
-            }
+        self.boot = partial(_boot, image, two_guests, terminal, counted)
+        self.guests = self.boot()
 
     def __enter__(self) -> "Testbed":
         return self
@@ -88,7 +79,13 @@ class Testbed:
             guest.stop()
 
     def set_up(self) -> Outcome:
-        outcome = self._on_each("setup.sh {role}", 180, "the guest's set-up failed")
+        run = partial(self._on_each, "setup.sh {role}", 180, "the guest's set-up failed")
+        outcome = run()
+        # QEMU can fail an assertion of its own if one CPU remaps a device while the other uses it.
+        if outcome.trouble and any(guest.has_aborted() for guest in self.guests.values()):
+            self.__exit__(None, None, None)
+            self.guests, self.usable = self.boot(), True
+            outcome = run()
         if settings.flag("GDB") and not outcome.trouble:
             debugger.prepare(next(iter(self.guests.values())), self.image)
         return outcome
@@ -136,6 +133,17 @@ class Testbed:
             trouble = f"the kernel reported: {splat.split('] ', 1)[-1]}".replace("#", "")
         self.usable &= trouble is None
         return Outcome(status, trouble, messages)
+
+
+def _boot(image: Image, two_guests: bool, terminal: bool, counted: bool) -> dict[str, Guest]:
+    options = debugger.QEMU_OPTIONS if settings.flag("GDB") else []
+    with ExitStack() as stack:
+        if counted:
+            options = options + instructions.qemu_options(image, stack)
+        if not two_guests:
+            return {"only": Guest(image, options, terminal)}
+        first, second = _cables(stack)
+        return {"first": Guest(image, options + first, terminal), "second": Guest(image, second)}
 
 
 def _cables(stack: ExitStack) -> tuple[list[str], list[str]]:
