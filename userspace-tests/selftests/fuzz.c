@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* Seeded mutations of ioctl arguments and of tokens, as an ordinary user. */
+#include <time.h>
+
 #include "support/harness.h"
 #include "support/holder.h"
 #include "support/ioctls.h"
@@ -210,6 +212,23 @@ static bool is_documented(int error)
 	return false;
 }
 
+/* Only a signal ends RDMAFD_IOC_POLL, so that counts as its success. */
+static int lend_thread(int fd, unsigned int command, union argument *argument)
+{
+	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1 };
+	struct itimerspec often = { { 0, 1000000 * slowdown() }, { 0, 1000000 } };
+	timer_t timer;
+	int error;
+
+	catch_signal(SIGUSR1, 0);
+	TRY(timer_create(CLOCK_MONOTONIC, &event, &timer));
+	TRY(timer_settime(timer, 0, &often, NULL));
+	error = errno_of(ioctl(fd, command, argument));
+	TRY(timer_delete(timer));
+	errno = error;
+	return error == EINTR ? 0 : -1;
+}
+
 static bool try_once(const struct subjects *s, const struct ioctl *call)
 {
 	unsigned int command = call->command, size = _IOC_SIZE(command);
@@ -222,7 +241,10 @@ static bool try_once(const struct subjects *s, const struct ioctl *call)
 		mutate(s, command, &argument);
 		if (!random_below(20))
 			size = random_below(sizeof(argument));
-		result = ioctl(fd, with_size(command, size), &argument);
+		if (command == RDMAFD_IOC_POLL)
+			result = lend_thread(fd, with_size(command, size), &argument);
+		else
+			result = ioctl(fd, with_size(command, size), &argument);
 	} else {
 		/* Most shutdowns fail, so that connections last. */
 		result = ioctl(fd, command, command == RDMAFD_IOC_KICK ? random_below(2) :
