@@ -109,22 +109,30 @@ def cold_connect(cell: Cell) -> None:
 def full_quota(cell: Cell) -> None:
     """Fills the quota with idle connections, and times the connects that come after."""
     cell.may_fall_back = True
+    filler = None
     if cell.layer in OURS:
         used = cell.pair.total("memory")["pinned"]
         cell.set_parameter("user_memory_mb", math.ceil(used / 2**20) + 1)
         filler = cell.sockbench("idle", SMALL)
-        for _ in range(100):
-            with cell.counting() as counts:
-                filler.do("open", 4)
-            if not counts["connections"]:
-                break
         cell.set_aside()
     bench = cell.sockbench("connect", SMALL)
-    run = bench.measure()
-    # Memory that earlier cells give back late lets a few through.
-    if bench.counts["connections"] > run.operations / 5:
-        raise Invalid("the quota was not full")
-    cell.record(value=run.rate)
+    # Memory that earlier cells give back late makes room again, so it may take another try.
+    for _ in range(3):
+        if filler:
+            fill_quota(cell, filler)
+        run = bench.measure()
+        if bench.counts["connections"] <= run.operations / 5:
+            return cell.record(value=run.rate)
+        cell.samples.clear()
+    raise Invalid("the quota was not full")
+
+
+def fill_quota(cell: Cell, filler: Sockbench) -> None:
+    for _ in range(100):
+        with cell.counting() as counts:
+            filler.do("open", 4)
+        if not counts["connections"]:
+            break
 
 
 def migration(cell: Cell) -> None:
