@@ -30,7 +30,8 @@ def candidates():
 
 def failure(name, *prefix):
     """What a test has printed, if it fails."""
-    options = [f"-test.run=^{name}$", "-test.short", "-test.timeout=60s"]
+    # TestSplice moves five gigabytes.
+    options = [f"-test.run=^{name}$", "-test.short", "-test.timeout=400s"]
     command = [*prefix, PROGRAM, *options]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=SOURCE)
     return done.returncode and (done.stdout + done.stderr)[:2000]
