@@ -14,7 +14,7 @@ use super::{
     wait::{wait, Blocking, Runtime},
 };
 use crate::protocol::{
-    errno::{EAGAIN, EINVAL, EOPNOTSUPP, EPIPE},
+    errno::{EINVAL, EOPNOTSUPP, EPIPE},
     link::verbs::QueuePair,
     options::Options,
     uapi, Result,
@@ -71,10 +71,7 @@ pub fn write<R: Runtime>(
         return Ok(0);
     }
     let is_one_piece = manner == Manner::Urgent && blocking.nonblocking;
-    write_all(length, blocking, |done, blocking| {
-        if is_one_piece && done > 0 {
-            return Err(EAGAIN);
-        }
+    let mut piece = |done: usize, blocking: Blocking| {
         let wanted = length - done;
         let (claim, room) = wait(runtime, blocking, timeout, |engine| {
             let (sender, cx) = engine.sender();
@@ -104,7 +101,12 @@ pub fn write<R: Runtime>(
             engine.count_copy(copied);
             Ok(copied)
         })
-    })
+    };
+    if is_one_piece {
+        piece(0, blocking)
+    } else {
+        write_all(length, blocking, piece)
+    }
 }
 
 /// A `splice` or a `sendfile`, which sends a pipe's pages without copying them.
