@@ -75,6 +75,9 @@ class Testbed:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
+        self._stop()
+
+    def _stop(self) -> None:
         for guest in self.guests.values():
             guest.stop()
 
@@ -83,7 +86,7 @@ class Testbed:
         outcome = run()
         # QEMU can fail an assertion of its own if one CPU remaps a device while the other uses it.
         if outcome.trouble and any(guest.has_aborted() for guest in self.guests.values()):
-            self.__exit__(None, None, None)
+            self._stop()
             self.guests, self.usable = self.boot(), True
             outcome = run()
         if settings.flag("GDB") and not outcome.trouble:
