@@ -43,7 +43,6 @@ impl Endpoint {
     fn disconnect(self: &Arc<Self>, socket: &Socket, unspecified: &mut Target) -> Result {
         let control = &mut *self.control.lock();
         self.report_fallback();
-        self.disconnects.add(1, Relaxed);
         // TCP ends first. Otherwise other threads could write to it, or read the peer's return record.
         socket.connect(unspecified, true)?;
         self.forget_connection(control, None);
@@ -208,7 +207,7 @@ impl Endpoint {
         }
         let had_offer = is_new || self.last_mode() != Mode::Plain;
         let was_under_way = is_new || (had_offer && !socket.is_unconnected());
-        let disconnects = self.disconnects.load(Relaxed);
+        let disconnects = self.sock().disconnects();
         let unfinished = if is_new { EINPROGRESS } else { EALREADY };
         let settled = self.settled_mode(
             socket,
@@ -252,7 +251,7 @@ impl Endpoint {
         let result = socket.connect(&mut target.without_address(), nonblocking);
         if result != Err(EINVAL) || !socket.is_unconnected() {
             result
-        } else if self.disconnects.load(Relaxed) != disconnects {
+        } else if self.sock().disconnects() != disconnects {
             Err(EPIPE)
         } else {
             self.sock().take_error().and(Err(ECONNABORTED))

@@ -209,8 +209,6 @@ pub(crate) struct Endpoint {
     budget: Atomic<i64>,
     has_threshold: AtomicFlag,
     tcp_bytes: Atomic<u64>,
-    /// How often `connect` has been given `AF_UNSPEC`.
-    disconnects: Atomic<u32>,
     /// How many files wrap its socket.
     files: Atomic<u32>,
     #[pin]
@@ -276,7 +274,6 @@ impl Endpoint {
             budget: Atomic::new(0),
             has_threshold: AtomicFlag::new(false),
             tcp_bytes: Atomic::new(0),
-            disconnects: Atomic::new(0),
             files: Atomic::new(0),
             error <- ErrorMirror::new(),
             key: SetOnce::new(),
@@ -301,7 +298,7 @@ impl Endpoint {
         &self.identity
     }
 
-    fn sock(&self) -> &Sock {
+    pub(crate) fn sock(&self) -> &Sock {
         self.identity.sock()
     }
 
@@ -431,6 +428,7 @@ impl Endpoint {
             None if blocking.nonblocking => return Err(EAGAIN),
             None => {}
         }
+        let disconnects = self.sock().disconnects();
         let timeout = self.sock().timeout(direction);
         let left = timeout.map(|timeout| {
             blocking
@@ -452,6 +450,9 @@ impl Endpoint {
                 Direction::Receive => sleeper.sleep(),
             };
             slept.map_err(|why| blocking.error(why, timeout))?;
+            if direction == Direction::Receive {
+                self.check_disconnects(disconnects)?;
+            }
         })
     }
 

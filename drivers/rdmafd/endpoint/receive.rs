@@ -55,6 +55,14 @@ impl Endpoint {
         }
     }
 
+    /// Fails a read that has slept through a disconnect, as TCP does. `count` is from before the sleep.
+    #[inline(always)]
+    pub(crate) fn check_disconnects(&self, count: u32) -> Result {
+        (self.sock().disconnects() == count)
+            .then_some(())
+            .ok_or(EPIPE)
+    }
+
     /// How many bytes a blocking call waits for. A `splice` takes what there is.
     #[inline(always)]
     fn enough(&self, message: &mut Incoming<'_>) -> usize {
@@ -88,7 +96,10 @@ impl Endpoint {
                 uapi::RDMAFD_CAUSE_READ
             },
         };
-        let count = stream.receive(message.room(), request, flags & flags::TRUNC != 0, blocking)?;
+        let disconnects = self.sock().disconnects();
+        let count = stream
+            .receive(message.room(), request, flags & flags::TRUNC != 0, blocking)
+            .or_else(|error| self.check_disconnects(disconnects).and(Err(error)))?;
         if let Some(offset) = self.sock().peek_offset().and_then(|_| stream.peek_offset()) {
             self.sock().set_peek_offset(offset);
         }

@@ -175,10 +175,14 @@ impl Ioctl<'_> {
         let mut request: uapi::rdmafd_wait = argument.read()?;
         let blocking = blocking_of(self.is_nonblocking(), request.flags, request.waited)?;
         check(request.direction == uapi::RDMAFD_SEND || request.bytes == 0)?;
+        let disconnects = self.endpoint.sock().disconnects();
         let result = match self.endpoint.require_stream() {
             Ok(stream) => stream.wait_on_lane(&request, blocking)?,
             Err(_) => uapi::RDMAFD_WAIT_REVOKED,
         };
+        if result != uapi::RDMAFD_WAIT_READY && request.direction == uapi::RDMAFD_RECEIVE {
+            self.endpoint.check_disconnects(disconnects)?;
+        }
         // The clock is coarse, so most waits have nothing to report.
         let waited = micros(task::now().saturating_sub(blocking.started));
         if waited > request.waited {

@@ -273,7 +273,8 @@ CLIENT(disconnect_wakes_a_reader)
 	pthread_t t = (ping(fd), thread(read_one, fd));
 	usleep(500000);
 	CHECK(!disconnect(fd));
-	IS(join(t), != 0);
+	IS(join(t), == EPIPE);
+	IS((long)read_one((void *)(long)fd), == ECONNRESET);
 	tell();
 }
 

@@ -123,6 +123,7 @@ struct socket_wq *rdmafd_sk_wq(const struct sock *sk) { return rcu_dereference(s
 void rdmafd_sk_set_err(struct sock *sk, int error) { WRITE_ONCE(sk->sk_err, error); }
 void rdmafd_sk_set_peek_off(struct sock *sk, int offset) { WRITE_ONCE(sk->sk_peek_off, offset); }
 u32 rdmafd_sk_backlog(const struct sock *sk) { return READ_ONCE(sk->sk_max_ack_backlog); }
+u32 rdmafd_sk_disconnects(const struct sock *sk) { return READ_ONCE(sk->sk_disconnects); }
 bool rdmafd_sk_reports_inq(const struct sock *sk) { return tcp_sk(sk)->recvmsg_inq; }
 void *rdmafd_sk_ulp_data(const struct sock *sk) { return (__force void *)READ_ONCE(inet_csk(sk)->icsk_ulp_data); }
 const struct bio_vec *rdmafd_iov_iter_bvec(const struct iov_iter *iter) { return iter->bvec; }

@@ -169,6 +169,14 @@ impl Sock {
         }
     }
 
+    /// A count that grows when `connect` is given `AF_UNSPEC`, or reports a failed handshake. TCP's
+    /// reads and connects fail with `EPIPE` if it grows while they sleep.
+    #[inline(always)]
+    pub(crate) fn disconnects(&self) -> u32 {
+        // SAFETY: It is alive.
+        unsafe { c::rdmafd_sk_disconnects(self.as_raw()) }
+    }
+
     /// `SO_SNDTIMEO` or `SO_RCVTIMEO`.
     pub(crate) fn timeout(&self, direction: Direction) -> Option<Duration> {
         // SAFETY: It is alive.
