@@ -108,9 +108,9 @@ own-way = $1 --rdma
 $(foreach name,upgrade fuzz,$(eval $(call add-test,$(name),own,$(name))))
 
 # Only the stock kernel has the modules that take a program's socket.
-ifneq ($(filter stock%,$(KERNEL)),)
 c-programs += kernel-users
 guest-tests += kernel-users
+stock-only += kernel-users
 alone += kernel-users
 kernel-users.sources := upgraded/kernel_users.c
 kernel-users.command = $(at-peer) upgraded/with-modules.sh $(out)/modules $(out)/kernel-users $$PEER_ADDR
@@ -119,7 +119,6 @@ kernel-users.product := none
 .PHONY: stock-modules
 stock-modules:
 	../lab/stock-modules.sh $(out)/modules kcm ovpn nfsd nbd
-endif
 
 # moves/ and network/: each case chooses its own settings, and reads its own counters.
 # FRONT-NAME runs a program on upgraded sockets, under the shim, or on the C library's files.

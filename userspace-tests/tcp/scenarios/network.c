@@ -406,7 +406,7 @@ CLIENT(uring_counts_unsent_bytes)
 	stuff(fd);
 	IS(RUN(URING_CMD, .fd = fd, .cmd_op = URING_OUTQ).res, > 0);
 	CHECK(!ioctl(fd, SIOCOUTQ, &count) && count > 0);
-	not_on_tcp(fd), abandon_bytes(), tell();
+	abandon_bytes(), tell();
 }
 
 /* ---- Making sockets ---- */
