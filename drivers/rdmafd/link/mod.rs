@@ -190,14 +190,15 @@ impl Link {
     }
 
     /// Creates the queue pair. Its interrupts go to `cpu`, or else to one that is near the device.
-    pub(crate) fn create_queue_pair(&mut self, cpu: Option<u32>) -> Result<QueuePair> {
+    /// It has none of the device's next `skip` numbers.
+    pub(crate) fn create_queue_pair(&mut self, cpu: Option<u32>, skip: u8) -> Result<QueuePair> {
         self.take_seat()?;
         self.watch = AddressWatch::new(&self.id, self.relay.clone())?;
         // rdma_cm's default grows with the delay that a card may take to acknowledge.
         self.id.set_ack_timeout(ACK_TIMEOUT)?;
         let domain = self.domain.insert(Domain::new(&self.device)?);
         let vector = self.device.completion_vector(cpu);
-        let queue_pair = verbs::QueuePair::new(&self.id, domain, self.relay.clone(), vector)?;
+        let queue_pair = verbs::QueuePair::new(&self.id, domain, self.relay.clone(), vector, skip)?;
         Ok(KBox::new(queue_pair, GFP_KERNEL_ACCOUNT)?)
     }
 

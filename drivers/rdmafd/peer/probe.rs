@@ -16,7 +16,7 @@ use crate::{
     link::{Handler, Link, QueuePair, QUEUE_MEMORY},
     protocol::{
         link::{
-            handshake::{Command, Handshake, FIRST_RESOLVE},
+            handshake::{Command, Handshake, FIRST_RESOLVE, NUMBERS_TO_TRY},
             link_message::{LinkMessage, LINK_PORT},
         },
         stream::syscalls::wait::Interruption,
@@ -39,10 +39,27 @@ impl Handler for WaitQueue {
 /// Probes `peer` from `local`, and returns what has ended the attempt. A signal gives `EINTR`.
 pub(crate) fn probe(
     net: &Net,
-    (local, mut peer): (SocketAddr, SocketAddr),
+    ends: (SocketAddr, SocketAddr),
     timeout: Duration,
 ) -> Result<Failure> {
     let _memory = Account::current()?.charge(Resource::Memory, QUEUE_MEMORY)?;
+    let (deadline, mut skip) = (now().saturating_add(timeout), 0);
+    loop {
+        let end = attempt(net, ends, deadline.saturating_sub(now()), skip)?;
+        skip += 1;
+        if !end.is_stale() || skip == NUMBERS_TO_TRY {
+            return Ok(end);
+        }
+    }
+}
+
+/// Probes once, from a queue pair that has none of the device's next `skip` numbers.
+fn attempt(
+    net: &Net,
+    (local, mut peer): (SocketAddr, SocketAddr),
+    timeout: Duration,
+    skip: u8,
+) -> Result<Failure> {
     let waiters = Arc::pin_init(WaitQueue::new(), GFP_KERNEL_ACCOUNT)?;
     let mut link = match Link::bind(net, local, None, None) {
         Ok(link) => link,
@@ -52,7 +69,7 @@ pub(crate) fn probe(
     peer.set_port(LINK_PORT);
 
     let mut queue_pair = None;
-    let Err(end) = dial(&mut link, &mut queue_pair, peer, &waiters, timeout);
+    let Err(end) = dial(&mut link, &mut queue_pair, peer, &waiters, timeout, skip);
     let end = match end {
         Failure::Local(error) if error == EINTR => Err(EINTR),
         Failure::Timeout | Failure::Local(_) if link.has_broken_device() => {
@@ -70,6 +87,7 @@ fn dial(
     peer: SocketAddr,
     waiters: &WaitQueue,
     timeout: Duration,
+    skip: u8,
 ) -> Result<Infallible, Failure> {
     let mut handshake = Handshake::new(now());
     link.resolve(peer, FIRST_RESOLVE)?;
@@ -77,7 +95,7 @@ fn dial(
         match handshake.advance(link.take_mail(), now())? {
             Some(Command::Resolve(time)) => link.resolve(peer, time)?,
             Some(Command::Connect) => {
-                *queue_pair = Some(link.create_queue_pair(None)?);
+                *queue_pair = Some(link.create_queue_pair(None, skip)?);
                 link.connect(&LinkMessage::unsigned_probe(link.capabilities()), None)?;
             }
             None => sleeper.sleep().map_err(|why| match why {

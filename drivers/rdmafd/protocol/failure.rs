@@ -127,6 +127,15 @@ impl Failure {
             && [INVALID_SERVICE, refused, reset].contains(&event.status))
     }
 
+    /// Whether the peer's host remembers an earlier connection with our queue pair's number. The
+    /// peer's module has seen nothing, and another try can succeed.
+    pub fn is_stale(self) -> bool {
+        /// `IB_CM_REJ_STALE_CONN`.
+        const STALE_CONNECTION: i32 = 10;
+        matches!(self, Self::Cm(event) if event.kind == EventKind::Rejected
+            && event.status == STALE_CONNECTION)
+    }
+
     /// Whether the peer's host has refused with none of our reasons. rdma_cm does so for a closed
     /// port that is open in another of its network namespaces.
     pub fn is_foreign_refusal(self) -> bool {

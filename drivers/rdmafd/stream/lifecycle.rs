@@ -273,7 +273,10 @@ impl Dialler for LockedLinks<'_> {
         );
         self.links.end = Some(End::Initiator(destination));
         let terms = self.set_warm_link(WARM_LINKS.get().take(destination)?);
-        Some(self.equip(false).map(|own| (terms, own, ends.link.0.ip())))
+        Some(
+            self.equip(false, 0)
+                .map(|own| (terms, own, ends.link.0.ip())),
+        )
     }
 
     fn report(&mut self, answered: bool) {
@@ -345,12 +348,12 @@ impl Dialler for LockedLinks<'_> {
             .inspect(|link| link.reject(refusal));
     }
 
-    fn equip(&mut self, probe: bool) -> Result<Capabilities> {
+    fn equip(&mut self, probe: bool, skip: u8) -> Result<Capabilities> {
         if self.links.queue_pair.is_none() {
             let (stream, cpu) = (self.stream, self.links.cpu);
             let link = self.link()?;
             stream.take_seat(link)?;
-            let queue_pair = link.create_queue_pair(cpu);
+            let queue_pair = link.create_queue_pair(cpu, skip);
             // Other programs may have taken more than was left to them.
             if queue_pair
                 .as_ref()

@@ -10,6 +10,7 @@ pub(crate) mod device;
 pub(crate) mod dma;
 pub(crate) mod inbox;
 pub(crate) mod loan;
+mod placeholder;
 pub(crate) mod region;
 pub(crate) mod stack;
 pub(crate) mod verbs;

@@ -9,6 +9,7 @@ use super::{
     device::Device,
     dma::{Direction, DmaBytes, DmaPages, Segment},
     loan::{Ledger, Loan},
+    placeholder::Placeholder,
     region::{Domain, Region},
 };
 use crate::abstractions::os::pages::Pages;
@@ -151,13 +152,16 @@ pub(crate) struct QueuePair {
 unsafe impl Send for QueuePair {}
 
 impl QueuePair {
-    /// Gives `id` its queue pair, in `domain`, with interrupts on the completion `vector`. It is
-    /// `ECONNABORTED` if the peer has withdrawn the request that `id` came with.
+    /// Gives `id` its queue pair, in `domain`, with interrupts on the completion `vector`, and with
+    /// none of the next `skip` numbers that the device would give.
+    ///
+    /// It is `ECONNABORTED` if the peer has withdrawn the request that `id` came with.
     pub(crate) fn new<H: Handler>(
         id: &Arc<Id>,
         domain: &Arc<Domain>,
         handler: Arc<H>,
         vector: u32,
+        skip: u8,
     ) -> Result<Self> {
         /// # Safety
         ///
@@ -179,6 +183,12 @@ impl QueuePair {
         let access_violation = Arc::new(AtomicFlag::new(false), GFP_KERNEL_ACCOUNT)?;
         // After an error every request completes, signalled or not.
         let completions = CompletionQueue::new(device, 2 * u32::from(DEPTH), handler, vector)?;
+        let mut placeholders = KVec::new();
+        for _ in 0..skip {
+            // SAFETY: The completion queue is of the domain's device.
+            let placeholder = unsafe { Placeholder::new(domain, &completions) }?;
+            placeholders.push(placeholder, GFP_KERNEL_ACCOUNT)?;
+        }
 
         // SAFETY: Zero is valid for every field. The id, the domain and the completion queue
         // outlive the queue pair; rdma_cm checks that they are of one device. The handler mutex
@@ -218,6 +228,7 @@ impl QueuePair {
             // A driver that has no inline sends for the kernel leaves zero here.
             (created?, attributes.cap.max_inline_data as usize)
         };
+        drop(placeholders);
         let this = Self {
             raw,
             segments: [c::ib_sge {

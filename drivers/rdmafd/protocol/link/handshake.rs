@@ -24,9 +24,8 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 const FIRST_PING: Duration = Duration::from_millis(10);
 const LONGEST_PING: Duration = Duration::from_secs(10);
 
-/// `IB_CM_REJ_STALE_CONN`: the peer remembers an earlier connection with our queue pair's number.
-/// It forgets that connection as it rejects, so another try can succeed.
-const STALE_CONNECTION: i32 = 10;
+/// How many numbers of queue pairs are tried in turn, while the peer's host rejects them as stale.
+pub const NUMBERS_TO_TRY: u8 = 8;
 
 /// The exponent of a link's acknowledgement timeout. A device sends a packet seven times, and waits
 /// about 4 µs times two to this power each time. Longer waits would make every lost packet costly,
@@ -38,7 +37,7 @@ pub const ACK_TIMEOUT: u8 = 17;
 enum Progress {
     NoNeighbour(Event),
     Resolved,
-    Stale,
+    Stale(Event),
     /// The responder has replied over iWARP.
     Replied,
 }
@@ -75,9 +74,7 @@ impl Mailbox {
             EventKind::Established => self.progress = Some(Progress::Replied),
             EventKind::Unreachable => self.unreachable = Some(Failure::Cm(event)),
             EventKind::AddressChange => return false,
-            EventKind::Rejected if event.status == STALE_CONNECTION => {
-                self.progress = Some(Progress::Stale);
-            }
+            _ if Failure::Cm(event).is_stale() => self.progress = Some(Progress::Stale(event)),
             kind => {
                 let reason = Refusal::parse_reason(data).filter(|_| kind == EventKind::Rejected);
                 self.end
@@ -128,7 +125,6 @@ impl Handshake {
     pub fn new(now: Duration) -> Self {
         Self {
             started: now,
-
             ping: None,
         }
     }
@@ -148,7 +144,7 @@ impl Handshake {
                 Some(Command::Resolve(spent.min(left).max(FIRST_RESOLVE)))
             }
             Some(Progress::Resolved) => Some(Command::Connect),
-            Some(Progress::Stale) => return Err(Failure::Rejected(Refusal::Busy as u8)),
+            Some(Progress::Stale(event)) => return Err(Failure::Cm(event)),
             Some(Progress::Replied) => {
                 self.ping = Some((now + FIRST_PING, FIRST_PING));
                 None

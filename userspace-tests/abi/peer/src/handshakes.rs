@@ -8,7 +8,7 @@ use std::thread;
 
 use rdmafd::status::{Failure, State};
 use rdmafd::{Errno, Options, Status, Stream, Subnet};
-use rdmafd_harness::{errno, eventually, pattern, required, totals, Cases, SECOND};
+use rdmafd_harness::{errno, eventually, pattern, required, totals, wait_limit, Cases, SECOND};
 
 use crate::host::{acceptor, at_peer, port};
 use crate::peer::wire::{
@@ -93,7 +93,7 @@ pub fn add(cases: &mut Cases) {
 /// Sends `private` to the module's port, which must reject it for `reason`.
 #[track_caller]
 pub fn assert_rejected(tcp: &Tcp, name: &str, private: &[u8], reason: u8) {
-    let Err(answer) = at_peer(|| tcp.dial(SMALL.receives, private)).unwrap() else {
+    let Err(answer) = at_peer(|| tcp.dial(SMALL.receives, private, wait_limit())).unwrap() else {
         panic!("{name} is accepted");
     };
     assert!(

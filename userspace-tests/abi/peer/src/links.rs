@@ -8,7 +8,7 @@ use std::thread;
 
 use rdmafd::status::Failure;
 use rdmafd::Options;
-use rdmafd_harness::{errno, pattern, Cases};
+use rdmafd_harness::{errno, pattern, wait_limit, Cases};
 
 use crate::host::{acceptor, at_peer};
 use crate::peer::wire::{kind, purpose, reason, rejection, LinkMessage};
@@ -168,7 +168,7 @@ fn probed() {
     let mut pair = Variant::roles()[0].join();
     let tcp = &mut pair.peer.tcp;
     let probe = tcp.message(purpose::INITIATOR_PROBE, SMALL, Position::default());
-    let answer = at_peer(|| tcp.dial(SMALL.receives, &tcp.sign(&probe)?)).unwrap();
+    let answer = at_peer(|| tcp.dial(SMALL.receives, &tcp.sign(&probe)?, wait_limit())).unwrap();
     assert!(answer.is_err_and(|private| private.starts_with(&rejection(reason::BUSY))));
     pair.peer.link.await_disconnect().unwrap();
     cut_and_resume(&mut pair);

@@ -11,7 +11,7 @@ use crate::protocol::{
     failure::Failure,
     link::{
         event::EventKind,
-        handshake::{Command, Handshake, Mailbox},
+        handshake::{Command, Handshake, Mailbox, NUMBERS_TO_TRY},
         link_message::LinkMessage,
         route::Route,
         warm::Terms,
@@ -78,7 +78,8 @@ pub trait Dialler {
     fn refuse(&mut self, refusal: Refusal);
 
     /// Creates the link's queue pair if it has none, and gives it to the engine unless it is for a `probe`.
-    fn equip(&mut self, probe: bool) -> Result<Capabilities>;
+    /// A new one has none of the device's next `skip` numbers.
+    fn equip(&mut self, probe: bool, skip: u8) -> Result<Capabilities>;
 
     /// Sends the private data: as a `reply` on a link that came with a request, or else as a request.
     fn send(&mut self, data: &[u8], reply: bool) -> Result;
@@ -111,6 +112,9 @@ pub struct Search {
     resume_timeout: Duration,
     /// Since when every answer has been that nobody is at the peer's port.
     closed_since: Option<Duration>,
+    /// How many of the device's free numbers the next queue pair avoids. Some cards always give the
+    /// lowest, and the peer's host rejects that as stale for as long as a program there holds on to it.
+    skip: u8,
 }
 
 impl Search {
@@ -126,6 +130,7 @@ impl Search {
             confirmed: None,
             resume_timeout: RESUME_TIMEOUT.0,
             closed_since: None,
+            skip: 0,
         }
     }
 
@@ -168,7 +173,9 @@ impl Search {
         if let Some(request) = link.take_request() {
             link.end_turn();
             let deadline = self.begin(None, false, now + RESUME_TIMEOUT.1, now);
-            if let Err(error) = request.and_then(|request| reply(runtime, link, &request)) {
+            if let Err(error) =
+                request.and_then(|request| reply(runtime, link, &request, self.skip))
+            {
                 if self.is_first {
                     link.refuse(Refusal::Resources);
                 }
@@ -276,7 +283,7 @@ impl Search {
             (None, _) => {}
             (Some(Command::Resolve(timeout)), _) => link.resolve(timeout)?,
             (Some(Command::Connect), Some((_, local))) => {
-                let capabilities = link.equip(attempt.probe)?;
+                let capabilities = link.equip(attempt.probe, self.skip)?;
                 let message = runtime.with(|engine| {
                     relink::link_message(engine, !attempt.probe, capabilities, local)
                 });
@@ -321,6 +328,7 @@ impl Search {
         if link.has_link() {
             cx.lose_link(failure);
         }
+        self.skip = (self.skip + u8::from(failure.is_stale())) % NUMBERS_TO_TRY;
         if self.is_first {
             link.end_turn();
             return match attempt.dialled {
@@ -355,7 +363,7 @@ impl Search {
         let answered = refusal(Refusal::Busy);
         // The peer's own probe or link request may have ended this attempt, and that is no sign of silence.
         if failure != Failure::PeerReset {
-            link.report(answered || failure.is_closed_port());
+            link.report(answered || failure.is_closed_port() || failure.is_stale());
         }
         match cx.session().role() {
             Role::Initiator if answered && attempt.probe => {
@@ -370,7 +378,8 @@ impl Search {
             }
             _ if answered || rejected || failure == Failure::PeerReset => {
                 link.end_turn();
-                self.pause = now + if rejected { interval } else { interval / 8 };
+                let may_pass = !rejected || failure.is_stale();
+                self.pause = now + if may_pass { interval / 8 } else { interval };
             }
             _ => self.pause = attempt.deadline.min(now + interval),
         }
@@ -387,7 +396,8 @@ fn is_passing(failure: Failure) -> bool {
             [Refusal::Busy as u8, Refusal::UnknownStream as u8].contains(&reason)
         }
         Failure::Cm(event) => {
-            matches!(event.kind, EventKind::Disconnected | EventKind::Unreachable)
+            failure.is_stale()
+                || matches!(event.kind, EventKind::Disconnected | EventKind::Unreachable)
         }
         Failure::Timeout | Failure::PeerReset | Failure::Completion(_) => true,
         _ => failure == Failure::Local(EADDRINUSE),
@@ -404,8 +414,9 @@ fn reply<R: Runtime>(
     runtime: &R,
     link: &mut impl Dialler,
     (request, ring): &LinkRequest,
+    skip: u8,
 ) -> Result {
-    let capabilities = link.equip(false)?;
+    let capabilities = link.equip(false, skip)?;
     if let Some(ring) = ring {
         runtime.with(|engine| relink::opened(engine, request, *ring));
     } else {

@@ -57,6 +57,8 @@ pub fn readable<const N: usize>(fds: [RawFd; N], timeout: Duration) -> [bool; N]
 /// A copy of a connection manager's event.
 pub struct CmEvent {
     pub kind: rdma_cm_event_type::Type,
+    /// For a rejection, the connection manager's reason.
+    pub status: c_int,
     pub private: Vec<u8>,
     id: *mut rdma_cm_id,
 }
@@ -185,6 +187,7 @@ impl Id {
             };
             let event = CmEvent {
                 kind: (*raw).event,
+                status: (*raw).status,
                 private,
                 id: (*raw).id,
             };

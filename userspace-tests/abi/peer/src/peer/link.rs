@@ -10,12 +10,16 @@ use std::{mem, ptr};
 
 use rdma_sys::rdma_cm_event_type::*;
 use rdma_sys::*;
-use rdmafd_harness::wait_limit;
+use rdmafd_harness::{wait_limit, SECOND};
 
 use super::cm::{check, created, readable, Id};
 use super::wire::{Ring, MAX_WRITE, RECEIVE_SIZE};
 
 pub type PrivateData = Vec<u8>;
+
+/// `IB_CM_REJ_STALE_CONN`: the other host still had a connection to our queue pair's number. It has
+/// ended that one, and has shown the request to nobody.
+const STALE_CONNECTION: i32 = 10;
 
 /// A live protection domain.
 struct Domain(*mut ibv_pd);
@@ -140,6 +144,8 @@ pub struct Link {
     domain: Arc<Domain>,
     /// Last, because the device's context lives only as long as its identifiers.
     id: Id,
+    /// It has sent a reply, or has got one.
+    is_connected: bool,
     disconnected: bool,
 }
 
@@ -164,24 +170,36 @@ impl Link {
             outbox,
             domain,
             id,
+            is_connected: false,
             disconnected: false,
         };
         (0..receives.into()).try_for_each(|slot| link.post_receive(slot))?;
         Ok(link)
     }
 
-    /// Sends a request, and gives the private data of the reply or of the rejection.
+    /// Sends a request, and gives the private data of the reply or of the rejection, if either comes
+    /// within `timeout`.
     pub fn connect(
         from: IpAddr,
         to: SocketAddr,
         receives: u16,
         private: &[u8],
+        timeout: Duration,
     ) -> io::Result<Result<(Self, PrivateData), PrivateData>> {
-        let link = Self::new(Id::resolve(from, to)?, receives)?;
+        let mut link = Self::new(Id::resolve(from, to)?, receives)?;
         link.id.greet(private, true)?;
+        if readable([link.id.fd()], timeout) == [false] {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
         let event = link.id.event()?;
         match event.kind {
-            RDMA_CM_EVENT_ESTABLISHED => Ok(Ok((link, event.private))),
+            RDMA_CM_EVENT_ESTABLISHED => {
+                link.is_connected = true;
+                Ok(Ok((link, event.private)))
+            }
+            RDMA_CM_EVENT_REJECTED if event.status == STALE_CONNECTION => {
+                Self::connect(from, to, receives, private, timeout)
+            }
             RDMA_CM_EVENT_REJECTED => Ok(Err(event.private)),
             kind => Err(io::Error::other(format!(
                 "rdma_cm event {kind} during connect"
@@ -337,6 +355,14 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         self.id.disconnect();
+        // A card may give the queue pair's number to the next, so the other host must forget it first.
+        while self.is_connected && !self.disconnected && readable([self.id.fd()], SECOND) == [true]
+        {
+            self.disconnected = !self
+                .id
+                .event()
+                .is_ok_and(|event| event.kind == RDMA_CM_EVENT_ESTABLISHED);
+        }
         // SAFETY: The queue pair is live, and every completion event has been acknowledged.
         unsafe { rdma_destroy_qp(self.id.raw()) };
     }
@@ -367,8 +393,9 @@ pub struct Pending {
 
 impl Pending {
     pub fn accept(self, receives: u16, private: &[u8]) -> io::Result<Link> {
-        let link = Link::new(self.id, receives)?;
+        let mut link = Link::new(self.id, receives)?;
         link.id.greet(private, false)?;
+        link.is_connected = true;
         Ok(link)
     }
 

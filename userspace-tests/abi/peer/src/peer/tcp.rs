@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rdmafd_harness::wait_limit;
+use rdmafd_harness::{slowdown, wait_limit, SECOND};
 
 use super::connection::Config;
 use super::link::{Acceptor, Link, Pending, PrivateData};
@@ -134,18 +134,36 @@ impl Tcp {
         &self,
         receives: u16,
         private: &[u8],
+        timeout: Duration,
     ) -> io::Result<Result<(Link, PrivateData), PrivateData>> {
         let (from, to) = self.ends()?;
-        Link::connect(from, (to, wire::LINK_PORT).into(), receives, private)
+        Link::connect(
+            from,
+            (to, wire::LINK_PORT).into(),
+            receives,
+            private,
+            timeout,
+        )
     }
 
     /// Gets a link as the initiator, and gives the reply too.
     pub fn ask(&mut self, config: Config, position: Position) -> io::Result<(Link, LinkMessage)> {
         let deadline = Instant::now() + wait_limit();
+        let may_be_early = self.link == 0;
         loop {
-            let may_be_early = self.link == 0;
             let request = self.message(purpose::REQUEST, config, position);
-            match self.dial(config.receives, &self.sign(&request)?)? {
+            let answer = match self.dial(
+                config.receives,
+                &self.sign(&request)?,
+                2 * SECOND * slowdown(),
+            ) {
+                // This host drops a reply in silence if it remembers that queue pair's number.
+                Err(error) if error.kind() == ErrorKind::TimedOut && Instant::now() < deadline => {
+                    continue
+                }
+                answer => answer?,
+            };
+            match answer {
                 Ok((link, private)) => {
                     let reply = self.verify(&private)?;
                     require!((reply.purpose, reply.link) == (purpose::REPLY, request.link));

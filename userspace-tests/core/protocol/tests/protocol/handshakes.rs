@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use rdmafd_protocol::errno::{ECONNREFUSED, EHOSTUNREACH};
+use rdmafd_protocol::errno::EHOSTUNREACH;
 use rdmafd_protocol::failure::Failure;
 use rdmafd_protocol::link::disconnect::{CmState, Disconnect};
 use rdmafd_protocol::link::event::{Event, EventKind};
@@ -63,9 +63,26 @@ fn a_stale_connection_is_tried_again_but_not_for_ever() {
             host.world.clock.set(host.next_timer().unwrap());
         }
     }
-    assert_eq!(ECONNREFUSED, host.state().failure().unwrap().into());
+    assert_eq!(host.state().failure(), Some(Failure::Timeout));
     assert_eq!(host.now(), 30 * SECOND);
-    assert!((4..100).contains(&host.manager.borrow().dialled.len()));
+    let manager = host.manager.borrow();
+    assert!((10..100).contains(&manager.dialled.len()));
+    assert_eq!(manager.skipped[..10], [0, 1, 2, 3, 4, 5, 6, 7, 0, 1]);
+}
+
+#[test]
+fn a_probe_that_is_rejected_as_stale_is_soon_repeated() {
+    let mut pair = Pair::connected(Shape::usual());
+    let probes = |pair: &Pair| pair.host(1).manager.borrow().requests.len();
+    pair.play(&[(0, Step::CutOff(true)), (1, Step::Fail(0))]);
+    pair.settle([false; 2]);
+    pair.write(1, 1000);
+    pair.wait(SECOND / 10);
+    assert_eq!(probes(&pair), 1);
+    pair.host(1)
+        .post_with(EventKind::Rejected, STALE_CONNECTION, &[]);
+    pair.wait(SECOND / 10);
+    assert_eq!(probes(&pair), 2);
 }
 
 #[test]

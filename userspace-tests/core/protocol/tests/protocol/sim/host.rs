@@ -552,7 +552,7 @@ impl Dialler for &Host {
             manager.set_link(Some(self.device().link));
             manager.has_queue_pair = true;
         }
-        Some(self.equip(false).map(|own| (terms, own, ADDRESS)))
+        Some(self.equip(false, 0).map(|own| (terms, own, ADDRESS)))
     }
 
     fn report(&mut self, answered: bool) {
@@ -600,7 +600,8 @@ impl Dialler for &Host {
         self.transmit(Packet::Reject(link, refusal));
     }
 
-    fn equip(&mut self, probe: bool) -> Result<Capabilities> {
+    fn equip(&mut self, probe: bool, skip: u8) -> Result<Capabilities> {
+        self.manager.borrow_mut().skipped.push(skip);
         if !probe {
             if !std::mem::replace(&mut self.manager.borrow_mut().has_queue_pair, true) {
                 self.device().renew(self.manager.borrow().link.unwrap());

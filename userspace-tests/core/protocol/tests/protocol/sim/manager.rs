@@ -52,6 +52,8 @@ pub struct Manager {
     /// When it has dialled, and all that it has sent in its requests.
     pub dialled: Vec<Duration>,
     pub requests: Vec<Vec<u8>>,
+    /// How many numbers each of its queue pairs was to avoid.
+    pub skipped: Vec<u8>,
 }
 
 impl Manager {
