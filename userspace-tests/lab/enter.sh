@@ -61,11 +61,16 @@ mount --rbind /proc "$root/proc"
 mount -t tmpfs tmpfs "$root/tmp"
 [ -z "${SHARE-}" ] || mount --bind "$SHARE" "$root/share"
 [ -z "${KERNEL_SOURCE-}" ] || mount --bind "$KERNEL_SOURCE" "$root/ksrc"
-# A git worktree names its repository by the path that it has on the host.
-if [ -f "$top/.git" ] && repository=$(git -C "$top" rev-parse --path-format=absolute --git-common-dir); then
-	mkdir -p "$root$repository"
-	mount --bind -o ro "$repository" "$root$repository"
-fi
+# A git worktree names its repository by the path that it has on the host. So does a
+# clone that borrows objects, as after `git clone --reference`.
+borrowed() {
+	[ ! -f "$top/.git" ] || git -C "$top" rev-parse --path-format=absolute --git-common-dir
+	git -C "$top" -c core.quotePath=false count-objects -v | sed -n 's/^alternate: //p'
+}
+while read -r directory; do
+	mkdir -p "$root$directory"
+	mount --bind -o ro "$directory" "$root$directory"
+done < <(borrowed 2>/dev/null)
 # cargo and pip reach their registries as they would from the host.
 for file in /etc/resolv.conf /etc/ssl/certs/ca-certificates.crt; do
 	[ ! -f "$file" ] || mount --bind "$file" "$root$file"
