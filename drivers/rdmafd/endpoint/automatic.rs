@@ -119,6 +119,13 @@ impl Endpoint {
         (is_plain || !host_policy::enables(self.sock())).then_some(Failure::Disabled)
     }
 
+    /// A drain that began while this endpoint was being made has not found it in the registry.
+    pub(crate) fn catch_up_with_drain(self: &Arc<Self>) {
+        if parameters::drain() && self.options().allow_tcp() {
+            self.run_now();
+        }
+    }
+
     /// Its connection will stay on TCP. Callable from any context.
     pub(super) fn let_go_later(self: &Arc<Self>) {
         if self.shared.lock().origin == Origin::Host {

@@ -75,7 +75,8 @@ impl Endpoint {
     ) -> Result<bool> {
         let control = &mut *self.control.lock();
         let is_idle = socket.is_unconnected() && self.sock().state() == TcpState::Closed;
-        let Some(peer) = target.address(socket).filter(|_| is_idle).map(canonical) else {
+        let may_offer = is_idle && !control.is_finished();
+        let Some(peer) = target.address(socket).filter(|_| may_offer).map(canonical) else {
             return Ok(false);
         };
         self.forget_connection(control, None);

@@ -235,6 +235,8 @@ impl Endpoint {
         if control.is_finished() || self.is_closed.load(Relaxed) {
             return None;
         }
+        // A `connect` that upgrades its socket has that locked until it has said what it requires.
+        drop(self.sock().lock());
         // Root's rules require RDMA only of listeners that root has enabled.
         let is_bound = why == Failure::Draining && !self.options().allow_tcp();
         if is_bound || self.last_mode() == Mode::Required || self.files.load(Relaxed) > 0 {

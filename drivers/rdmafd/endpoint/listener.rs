@@ -69,6 +69,7 @@ impl Endpoint {
     pub(crate) fn listen(self: &Arc<Self>, listen: &dyn Fn() -> Result) -> Result {
         let control = &mut *self.control.lock();
         match self.sock().state() {
+            _ if control.is_finished() => return listen(),
             TcpState::Closed => self.forget_connection(control, None),
             TcpState::Listening => {}
             _ => return listen(),
@@ -129,6 +130,9 @@ impl Endpoint {
     /// `accept` is about to return this endpoint's socket.
     pub(crate) fn accepted(self: &Arc<Self>, socket: &Socket) -> Result {
         let control = &mut *self.control.lock();
+        if control.is_finished() {
+            return Ok(());
+        }
         self.identity.share_id(socket);
         self.identity.note_caller();
         self.enlist(Reservation::new()?);

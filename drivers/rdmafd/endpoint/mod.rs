@@ -169,6 +169,8 @@ impl Control {
         }
     }
 
+    /// A worker may hand the socket back while a call is on its way to this lock. That call must then
+    /// do what it would on a plain socket, since nothing would undo or honour what it left here.
     fn is_finished(&self) -> bool {
         self.memory.is_none()
     }

@@ -87,6 +87,9 @@ impl Endpoint {
     /// Sets an `RDMAFD_OPT_*`, and the socket option that stands for it.
     pub(crate) fn set_option(&self, socket: &Socket, name: u32, value: u64) -> Result {
         let control = &mut *self.control.lock();
+        if name == uapi::RDMAFD_OPT_TRANSPORTS && control.is_finished() {
+            return Err(ENOPROTOOPT);
+        }
         let mut settings = self.shared.lock().policy.settings;
         settings.set(name, value)?;
         match TcpSetting::of(name, &settings.options(&self.sock().options())) {
@@ -117,6 +120,9 @@ impl Endpoint {
     /// `RDMAFD_SO_RULES`.
     pub(crate) fn set_rules(&self, rules: KVec<Rule>) -> Result {
         let (new, control) = (list(rules)?, &mut *self.control.lock());
+        if control.is_finished() {
+            return Err(ENOPROTOOPT);
+        }
         let _old = replace(&mut self.shared.lock().policy.rules, new);
         self.pass_on(control, false);
         Ok(())
@@ -147,7 +153,7 @@ impl Endpoint {
         value: &Value<'_>,
     ) -> Result {
         if name == Name::TCP_ULP && value.is_name(b"tls")? && !self.is_committed_to_rdma() {
-            return self.expect_tls();
+            return self.expect_tls(socket);
         } else if name == Name::TCP_ULP && self.yield_to_ulp(socket, value)? {
             return Ok(());
         } else if name.is_for_tls() && self.control.lock().wants_tls {
@@ -186,11 +192,15 @@ impl Endpoint {
 
     /// OpenSSL asks for kernel TLS on every socket, and seldom goes on to use it. So the socket is
     /// handed over only when it is given a key.
-    fn expect_tls(self: &Arc<Self>) -> Result {
+    fn expect_tls(self: &Arc<Self>, socket: &Socket) -> Result {
         if self.mode().is_connecting() || self.sock().state() != TcpState::Connected {
             return Err(ENOTCONN);
         }
-        (!replace(&mut self.control.lock().wants_tls, true))
+        let control = &mut *self.control.lock();
+        if control.is_finished() {
+            return socket.start_tls();
+        }
+        (!replace(&mut control.wants_tls, true))
             .then_some(())
             .ok_or(EEXIST)
     }

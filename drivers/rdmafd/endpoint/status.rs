@@ -45,9 +45,16 @@ fn transport(on_rdma: bool) -> u32 {
 }
 
 impl Endpoint {
-    /// A file has been made for its socket, or with false has gone.
-    pub(crate) fn count_file(&self, made: bool) {
-        self.files.add(if made { 1 } else { u32::MAX }, Relaxed);
+    /// A file has been made for its socket, and keeps that upgraded. It counts even if this fails,
+    /// which it does if the socket has just been handed back.
+    pub(crate) fn add_file(&self) -> Result {
+        let control = self.control.lock();
+        self.files.add(1, Relaxed);
+        (!control.is_finished()).then_some(()).ok_or(ENETDOWN)
+    }
+
+    pub(crate) fn remove_file(&self) {
+        self.files.fetch_sub(1, Relaxed);
     }
 
     /// Says which transport has the next byte in `direction`, whose path the caller has locked.

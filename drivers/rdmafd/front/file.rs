@@ -68,7 +68,7 @@ pub(super) fn create(request: uapi::rdmafd_create) -> Result<isize> {
     endpoint.catch_up_with_listening();
     let nonblocking = request.flags & uapi::RDMAFD_NONBLOCK != 0;
     let file = stream_file::create(EndpointFile(endpoint.clone()), socket, nonblocking)?;
-    endpoint.count_file(true);
+    endpoint.add_file()?;
     Ok(ioctl::install(fd, file))
 }
 
@@ -164,7 +164,7 @@ impl Operations for EndpointFile {
     }
 
     fn release(&self) {
-        self.0.count_file(false);
+        self.0.remove_file();
     }
 
     fn show_fdinfo(&self, out: &SeqFile) {

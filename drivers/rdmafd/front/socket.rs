@@ -46,7 +46,9 @@ impl Protocol for Upgraded {
             return Err(EPERM);
         }
         check(socket.sock().net().id() == Net::current()?.id())?;
-        Endpoint::open(socket, start).map(Self)
+        Endpoint::open(socket, start)
+            .inspect(Endpoint::catch_up_with_drain)
+            .map(Self)
     }
 
     fn may_choose(sock: &Sock, task: &Task) -> bool {
@@ -63,7 +65,9 @@ impl Protocol for Upgraded {
 
     fn adopt(start: Start, sock: &Sock, id: u64, task: &Task) -> Result<Self> {
         start.is_permitted(sock).then_some(()).ok_or(EPERM)?;
-        Endpoint::open_for(task, sock, id, start).map(Self)
+        Endpoint::open_for(task, sock, id, start)
+            .inspect(Endpoint::catch_up_with_drain)
+            .map(Self)
     }
 
     fn found_connecting(&self, fast_open: bool) -> bool {

@@ -484,6 +484,82 @@ TEST_F(automatic, a_client_in_the_backlog_lets_go_of_a_draining_module)
 	converse(&pair);
 }
 
+/* A file keeps its listener upgraded, and the worker lets go of the client at some point of accept. */
+TEST_F(automatic, a_drain_during_accept_leaves_nothing_of_the_client)
+{
+	int server = TRY(ep_create(EITHER, AF_INET, 0));
+	struct rdmafd_address address = serve(server, local_address(AF_INET));
+
+	for (unsigned int round = 0; round < rounds(300); round++) {
+		int client = TRY(ep_create_on_peer(EITHER_SOCKET, AF_INET, 0)), accepted;
+		int listener = ep_socket(server);
+		struct stat identity;
+
+		TRY(ep_connect(client, address));
+		await_event(server, POLLIN);
+		write_text(DRAIN, "1");
+		for (uint64_t calls = random_below(40); calls > 0; calls--)
+			getppid();
+		accepted = TRY(accept(listener, NULL, NULL));
+		TRY(fstat(accepted, &identity));
+		/* If the worker came too early, this saves waiting for its next look. */
+		write_text(DRAIN, "1");
+		AWAIT(!is_endpoint(accepted));
+		AWAIT(listed(identity.st_ino).id == 0);
+		close(accepted);
+		close(client);
+		close(listener);
+		write_text(DRAIN, "0");
+	}
+}
+
+/* Returns a new socket that allows TCP, after one of the calls that a drain may overtake. */
+static int start_socket(struct rdmafd_address server)
+{
+	int fd = plain(AF_INET);
+
+	if (upgrade(fd))
+		return fd;
+	if (!random_below(3)) {
+		if (!ep_set(fd, RDMAFD_OPT_TRANSPORTS, RDMAFD_TRANSPORT_RDMA) && !is_endpoint(fd))
+			FAIL("a plain socket has promised RDMA");
+		close(fd);
+		return plain(AF_INET);
+	}
+	TRY(random_below(2) ? listen(fd, 1) : ep_connect(fd, server));
+	return fd;
+}
+
+TEST_F(automatic, a_drain_may_overtake_any_call_on_a_new_socket)
+{
+	int server = plain_on_peer(AF_INET), home = visit_peer(), fds[128];
+	struct rdmafd_address address = serve(server, peer_address(AF_INET));
+
+	come_back(home);
+	TRY(listen(server, ARRAY_SIZE(fds)));
+	set_nonblocking(server, true);
+	for (unsigned int round = 0; round < rounds(60); round++) {
+		int64_t delay = random_below(10000);
+		int count = 0, accepted;
+		pid_t child;
+
+		CHILD(child) {
+			sleep_us(delay);
+			write_text(DRAIN, "1");
+		}
+		while (count < (int)ARRAY_SIZE(fds) && *read_text(DRAIN) == 'N')
+			fds[count++] = start_socket(address);
+		reap(child);
+		while (count--) {
+			AWAIT(!is_endpoint(fds[count]));
+			close(fds[count]);
+		}
+		while ((accepted = accept(server, NULL, NULL)) >= 0)
+			close(accepted);
+		write_text(DRAIN, "0");
+	}
+}
+
 TEST_F(automatic, calls_that_sleep_let_go_of_a_draining_module)
 {
 	int listeners[] = { plain(AF_INET), multipath(AF_INET) }, stranger = listener_open(TCP, AF_INET);

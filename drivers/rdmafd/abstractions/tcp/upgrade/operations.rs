@@ -208,6 +208,19 @@ unsafe extern "C" fn accept(
     }
 }
 
+/// Gives our operations to a `client` that TCP has just accepted, if it has the protocol.
+fn take_over(client: &Socket) -> Result<Option<Arc<Attached>>> {
+    // A worker can reach the socket by now, and may be handing it back.
+    let _locked = client.sock().lock().ok_or(EBADF)?;
+    let Some(attached) = client.sock().protocol() else {
+        return Ok(None);
+    };
+    // SAFETY: The socket is locked, and the operations are made from its own.
+    unsafe { set_operations(client.as_raw(), ours_for(client.as_raw())?) };
+    attached.has_operations.store(true, Release);
+    Ok(Some(attached))
+}
+
 /// Serves an `accept` on a `listener` that would have the operations `own`, and has this `protocol`.
 pub(super) unsafe fn accept_from(
     own: &c::proto_ops,
@@ -217,7 +230,8 @@ pub(super) unsafe fn accept_from(
     argument: *mut kernel::bindings::proto_accept_arg,
 ) -> c_int {
     // SAFETY: The arguments are valid for the call. Unless the kernel accepts for itself, the new
-    // socket has a file and the listener's operations, and nobody else can reach it.
+    // socket has a file and the listener's operations. Nobody else can reach it until TCP has given
+    // it a connection, and then only through that connection's protocol.
     from_result(|| unsafe {
         let (accept, asked) = (
             own.accept.ok_or(EOPNOTSUPP)?,
@@ -246,9 +260,7 @@ pub(super) unsafe fn accept_from(
                 return Ok(0);
             }
             let client = Socket::from_raw(new);
-            if let Some(attached) = client.sock().protocol() {
-                set_operations(new, ours_for(new)?);
-                attached.has_operations.store(true, Release);
+            if let Some(attached) = take_over(client)? {
                 let accepted = attached.accepted(client);
                 return accepted
                     .map(|()| 0)
