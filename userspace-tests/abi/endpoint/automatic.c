@@ -521,7 +521,10 @@ static int start_socket(struct rdmafd_address server)
 	if (upgrade(fd))
 		return fd;
 	if (!random_below(3)) {
-		if (!ep_set(fd, RDMAFD_OPT_TRANSPORTS, RDMAFD_TRANSPORT_RDMA) && !is_endpoint(fd))
+		uint64_t only = RDMAFD_TRANSPORT_RDMA;
+
+		if (!setsockopt(fd, RDMAFD_SOL, RDMAFD_OPT_TRANSPORTS, &only, sizeof(only)) &&
+		    !is_endpoint(fd))
 			FAIL("a plain socket has promised RDMA");
 		close(fd);
 		return plain(AF_INET);
