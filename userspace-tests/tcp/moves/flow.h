@@ -120,11 +120,18 @@ static inline void talk_until_on_rdma(void)
 	IS(counters().tcp_bytes, > 0);
 }
 
+/* The module's totals from before the connection had a link. */
+static struct rdmafd_counters totals_on_tcp;
+
+/* One end may have its link well before the other, which a blocked peer cannot say. */
+static inline bool both_have_had_a_link(void) { return counted_since(totals_on_tcp).connections >= 2; }
+
 /* Both ends call this, on a new connection. */
 static inline void talk_on_tcp(void)
 {
 	give(100), take(100), meet();
 	CHECK(is_on_tcp() && counters().tcp_bytes == 100 && counters().sent_bytes == 0);
+	totals_on_tcp = module_totals();
 	meet();
 }
 

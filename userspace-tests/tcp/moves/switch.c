@@ -12,7 +12,7 @@ static void finish(void) { talk_until_on_rdma(), meet(); }
 static void take_bulk_by(void (*taker)(long))
 {
 	taker(2 * THRESHOLD);
-	UNTIL(has_link());
+	UNTIL(has_link() && both_have_had_a_link());
 	taker(BULK - 2 * THRESHOLD), tell();
 	IS(counters().received_bytes, > 0);
 	finish();

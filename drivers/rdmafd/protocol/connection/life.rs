@@ -23,6 +23,9 @@ pub const IDLE_LIMIT: Duration = Duration::from_secs(10);
 const LEAVE_LIMIT: Duration = Duration::from_secs(2);
 /// How long a stream's last messages may keep the bytes from TCP, if the link has fallen silent.
 const DRAINING_LIMIT: Duration = Duration::from_secs(1);
+/// How long a stream that is leaving waits for the peer's last message, once TCP shows that the peer
+/// has gone back. TCP may have overtaken that message, which confirms the last bytes and saves the link.
+const OVERTAKEN_LIMIT: Duration = Duration::from_millis(200);
 /// How long a reader may leave TCP's last bytes unread before the switch is given up. It may be
 /// waiting for more of them, as a peek or a low-water mark does.
 const READER_LIMIT: Duration = Duration::from_millis(250);
@@ -470,8 +473,13 @@ impl Connection {
     ) -> Option<Command> {
         let tcp = &view.tcp;
         let has_gone_back = view.receives_on_rdma && (tcp.unread() > 0 || tcp.has_fin);
-        if has_gone_back || tcp.state == TcpState::Closed {
-            return Some(Command::Stop(Failure::PeerLeft));
+        match &mut self.departure {
+            _ if tcp.state == TcpState::Closed => return Some(Command::Stop(Failure::PeerLeft)),
+            _ if !has_gone_back => {}
+            Some(Departure::Leaving(_, deadline)) => {
+                *deadline = (waits.now + OVERTAKEN_LIMIT).min(*deadline)
+            }
+            _ => return Some(Command::Stop(Failure::PeerLeft)),
         }
         if view.receives_on_rdma && tcp.lowat > 1 {
             waits.add(POLL);

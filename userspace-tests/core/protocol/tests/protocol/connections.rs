@@ -247,6 +247,22 @@ fn an_idle_stream_leaves_and_is_stopped_if_that_takes_long() {
 }
 
 #[test]
+fn only_a_stream_that_is_leaving_waits_for_a_message_that_tcp_has_overtaken() {
+    for (is_leaving, command, waited) in [
+        (true, Stop(Failure::Idle), SECOND / 5),
+        (false, Stop(Failure::PeerLeft), Duration::ZERO),
+    ] {
+        let mut scene = Scene::linked(Responder, OPTIONAL);
+        scene.view.receives_on_rdma = true;
+        if is_leaving {
+            assert_eq!(scene.later().0, Leave);
+        }
+        scene.view.tcp.received += 1;
+        assert_eq!(scene.later(), (command, waited));
+    }
+}
+
+#[test]
 fn only_an_optional_stream_is_stopped_if_its_last_messages_take_long() {
     for (offer, command, waited) in [
         (OPTIONAL, Stop(Failure::PeerLeft), SECOND),
