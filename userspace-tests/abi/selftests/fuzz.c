@@ -323,7 +323,8 @@ TEST_F(fuzz, ioctl_arguments)
 
 	subjects.bystander = ep_status(self->bystander.near.fd).id;
 	TRY(mprotect(subjects.arena + ARENA, 4096, PROT_NONE));
-	for (unsigned int round = rounds(60); round; round--) {
+	/* A slow kernel gets few rounds, of which by chance none may switch. */
+	for (unsigned int round = 0; round < rounds(60) || (!switches && round < 120); round++) {
 		subjects_open(&subjects);
 		for (int i = 0; i < 1500; i++) {
 			size_t index = random_below(ARRAY_SIZE(ioctls));
