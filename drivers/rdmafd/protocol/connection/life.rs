@@ -473,13 +473,13 @@ impl Connection {
     ) -> Option<Command> {
         let tcp = &view.tcp;
         let has_gone_back = view.receives_on_rdma && (tcp.unread() > 0 || tcp.has_fin);
-        match &mut self.departure {
-            _ if tcp.state == TcpState::Closed => return Some(Command::Stop(Failure::PeerLeft)),
-            _ if !has_gone_back => {}
-            Some(Departure::Leaving(_, deadline)) => {
-                *deadline = (waits.now + OVERTAKEN_LIMIT).min(*deadline)
-            }
-            _ => return Some(Command::Stop(Failure::PeerLeft)),
+        if tcp.state == TcpState::Closed {
+            return Some(Command::Stop(Failure::PeerLeft));
+        } else if has_gone_back {
+            let Some(Departure::Leaving(_, deadline)) = &mut self.departure else {
+                return Some(Command::Stop(Failure::PeerLeft));
+            };
+            *deadline = (waits.now + OVERTAKEN_LIMIT).min(*deadline);
         }
         if view.receives_on_rdma && tcp.lowat > 1 {
             waits.add(POLL);
