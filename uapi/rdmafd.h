@@ -1144,9 +1144,10 @@ struct rdmafd_array {
  * @warm_links: likewise
  * @flags: zero
  *
- * Both calls need CAP_NET_ADMIN in the first user namespace. SET_POLICY replaces
- * the whole policy, or fails and changes nothing. Connections that exist are left
- * as they are. A parameter that the policy no longer sets gets its old value back.
+ * Both calls need CAP_NET_ADMIN in the first user namespace, and CAP_SYS_ADMIN too
+ * outside the first network namespace. SET_POLICY replaces the whole policy, or
+ * fails and changes nothing. Connections that exist are left as they are. A
+ * parameter that the policy no longer sets gets its old value back.
  * GET_POLICY fills the room that each @count gives, and sets it to the full number.
  */
 struct rdmafd_policy {

@@ -82,7 +82,7 @@ fn open() -> Result<(Device, Policy)> {
     match Policy::get(&device) {
         Ok(policy) => Ok((device, policy)),
         Err(Errno::EPERM) => Err(failure(
-            "the host's policy needs CAP_NET_ADMIN on the host; run this as root".into(),
+            "the host's policy needs CAP_NET_ADMIN on the host; run this as root there".into(),
         )),
         Err(errno) => Err(snapshot::refused(
             "read the policy",

@@ -197,6 +197,18 @@ class Changes(PolicyCase):
             os.setresuid(0, 0, 0)
         self.assertEqual(in_force(), [])
 
+    def test_a_container_that_administers_its_own_network_may_not(self):
+        own_network = ["unshare", "--net"]
+        only_net_admin = ["setpriv", "--bounding-set=-all,+net_admin"]
+        self.configure('network.rules = "tcp=22"')
+        for command in ["policy"], ["policy", "reset"], ["enable", "--all-namespaces"]:
+            refused = run(*own_network, *only_net_admin, "rdmafd", *command, status=1)
+            self.assertIn(b"run this as root", refused.stderr)
+        self.assertEqual(in_force(), ["rule tcp=*:22"])
+        run(*only_net_admin, "rdmafd", "enable", "--cgroup", "/a")
+        run(*own_network, "rdmafd", "enable", "--cgroup", "/b")
+        self.assertEqual(in_force(), ["enable cgroup /a", "enable cgroup /b", "rule tcp=*:22"])
+
     def test_the_policy_outlasts_a_mistake_and_a_reload(self):
         said = self.configure('[enable]\nnamespaces = ["gone"]\ncgroups = ["/a", "/b"]')
         self.assertIn("rdmafd.toml:2: left out, since there is no namespace gone", said)

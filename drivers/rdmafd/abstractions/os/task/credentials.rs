@@ -2,7 +2,7 @@
 
 //! Who the calling task is, and what it may do.
 
-use super::c;
+use super::{c, Net};
 use kernel::{prelude::*, task::Kuid};
 
 /// How many bytes the caller may pin.
@@ -23,10 +23,15 @@ pub(crate) fn may_inspect_others() -> bool {
     unsafe { c::rdmafd_capable(c::CAP_SYS_PTRACE as c_int) }
 }
 
-/// Whether the caller has `CAP_NET_ADMIN` in the initial user namespace.
+/// Whether the caller may configure the initial network namespace.
+///
+/// `CAP_NET_ADMIN` alone does not show that, since containers are given it for their own networks.
+/// The caller must also be in that namespace, or have the capability to enter it.
 pub(crate) fn administers_host() -> bool {
     // SAFETY: It only reads the current task.
-    unsafe { c::rdmafd_capable(c::CAP_NET_ADMIN as c_int) }
+    let capable = |capability| unsafe { c::rdmafd_capable(capability as c_int) };
+    capable(c::CAP_NET_ADMIN)
+        && (Net::current().is_ok_and(|net| net.is_initial()) || capable(c::CAP_SYS_ADMIN))
 }
 
 /// Runs `body` with the kernel's credentials in place of the caller's.
