@@ -6,7 +6,10 @@
 //! error, and whichever of the two is taken first clears the other.
 
 use super::{Endpoint, Mode};
-use crate::protocol::{connection::tcp::TcpState, stream::syscalls::wait::Runtime};
+use crate::protocol::{
+    connection::tcp::{TcpQueues, TcpState},
+    stream::syscalls::wait::Runtime,
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -35,7 +38,7 @@ impl ErrorMirror {
 }
 
 impl Endpoint {
-    /// Makes the two agree. Returns whether that has cleared the stream's error.
+    /// Makes the two agree. Returns whether the program has had the stream's error.
     pub(super) fn update_error(&self) -> bool {
         let Some(stream) = self.stream().filter(|_| self.last_mode() == Mode::Required) else {
             return false;
@@ -45,26 +48,30 @@ impl Endpoint {
         let (fault, pending) = {
             let engine = stream.lock();
             let outcome = engine.context().outcome();
-            (
-                outcome.fault(),
-                outcome.fault().filter(|_| outcome.has_error()),
-            )
+            (outcome.fault(), outcome.has_error())
         };
-        // A reset that TCP got later would be a second error.
-        if fault.is_some() && sock.state() == TcpState::Connected {
-            let _ = sock.abort(ECONNABORTED);
+        let Some(error) = fault.map(Error::from) else {
+            return false;
+        };
+        // A reset that TCP got later would take the copy away, so TCP ends first. A socket that has
+        // yet to be accepted cannot be ended or locked, and gets its copy at `accept`.
+        let aborted = sock.state() == TcpState::Connected && sock.abort(error).is_ok();
+        let Some(locked) = sock.lock() else {
+            return !pending;
+        };
+        let (tcp, copied) = (locked.status(), mirror.copied.load(Relaxed));
+        // TCP shows its own error for a moment before it is hidden, and the program may have taken it.
+        let forestalled = (aborted || tcp.is_reset()) && self.shared.lock().tcp_error.is_none();
+        let taken = pending && tcp.error.is_none() && (copied || forestalled);
+        if copied != pending && !taken {
+            sock.set_error(pending.then_some(error));
         }
-        let copied = mirror.copied.load(Relaxed);
-        let taken = copied && pending.is_some() && sock.status().error.is_none();
-        if copied != pending.is_some() {
-            sock.set_error(pending.map(Error::from));
-        }
-        mirror.copied.store(pending.is_some(), Relaxed);
-        drop(guard);
+        mirror.copied.store(pending, Relaxed);
+        drop((locked, guard));
         if taken {
             let _ = stream.take_error();
         }
-        taken
+        taken || !pending
     }
 
     /// Makes a call that may report the stream's error.

@@ -101,21 +101,71 @@ CLIENT(a_listener_for_rdma_alone_refuses_tcp)
 	ping(dial_upgraded()), tell();
 }
 
-/* Nothing on the socket is called between the reset and the look at its error. */
+static int dial_requiring_rdma(void)
+{
+	int fd = upgraded(0);
+	CHECK(!set_own(fd, RDMAFD_OPT_TRANSPORTS, RDMAFD_TRANSPORT_RDMA) && !call(fd));
+	return fd;
+}
+
+static void reset_at_close(int fd)
+{
+	CHECK(!setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger)));
+}
+
+static void stay_on_cpu(int cpu)
+{
+	cpu_set_t only;
+	CPU_ZERO(&only);
+	CPU_SET(cpu, &only);
+	CHECK(!sched_setaffinity(0, sizeof only, &only));
+}
+
+/*
+ * Nothing on the socket is called between the reset and the look at its error. The client looks
+ * without a pause, on a CPU of its own, so that it may come between the error and the hang-up.
+ * `ss` has the reset come over TCP first, and close over the link.
+ */
+#define RESETS 24
 SERVER(an_error_reaches_the_socket_unasked)
 {
-	int fd = answer(serve(listener));
-	CHECK(!setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger)));
-	await(), close(fd), await();
+	char command[64];
+	snprintf(command, sizeof command, "ss -HtnK sport = %d >/dev/null", ntohs(address.sin_port));
+	stay_on_cpu(0), serve(listener);
+	for (int i = 0; i < RESETS; i++) {
+		int fd = answer(listener);
+		reset_at_close(fd), await();
+		CHECK(i % 2 || !system(command));
+		close(fd), await();
+	}
 }
 CLIENT(an_error_reaches_the_socket_unasked)
 {
-	int fd = (await(), dial_upgraded()), error;
-	for (tell(); !(error = option(fd, SOL_SOCKET, SO_ERROR));)
-		usleep(1000);
-	IS(error, == ECONNRESET);
-	IS(ready(fd, 0, 0), == POLLHUP);
+	stay_on_cpu(1), await();
+	for (int i = 0; i < RESETS; i++) {
+		int fd = i < RESETS / 4 ? dial_upgraded() : dial_requiring_rdma(), error;
+		for (tell(); !(error = option(fd, SOL_SOCKET, SO_ERROR));)
+			;
+		IS(error, == ECONNRESET);
+		IS(ready(fd, 0, WAIT_MS), == POLLHUP);
+		IS(option(fd, SOL_SOCKET, SO_ERROR), == 0);
+		get_eof(fd), close(fd), tell();
+	}
+}
+
+/* The reset comes twice, over the link and then over TCP, and neither may cancel the other. */
+SERVER(an_error_waits_for_accept)
+{
+	serve(listener), await();
+	usleep(200000 * SLOWDOWN);
+	int fd = answer(listener);
+	FAILS(read(fd, big, 1), ECONNRESET);
 	get_eof(fd), tell();
+}
+CLIENT(an_error_waits_for_accept)
+{
+	int fd = (await(), dial_requiring_rdma());
+	reset_at_close(fd), close(fd), tell(), await();
 }
 
 SERVER(a_wild_pointer_is_a_fault) { int fd = answer(serve(listener)); put(fd, "kept"), get(fd, "over"), tell(); }
