@@ -153,19 +153,24 @@ CLIENT(an_error_reaches_the_socket_unasked)
 	}
 }
 
-/* The reset comes twice, over the link and then over TCP, and neither may cancel the other. */
+/* The reset comes over the link and then over TCP, and neither may cancel the other. */
 SERVER(an_error_waits_for_accept)
 {
-	serve(listener), await();
-	usleep(200000 * SLOWDOWN);
-	int fd = answer(listener);
-	FAILS(read(fd, big, 1), ECONNRESET);
-	get_eof(fd), tell();
+	serve(listener);
+	for (int i = 0; i < 2; i++) {
+		await(), usleep(200000 * SLOWDOWN);
+		int fd = answer(listener);
+		FAILS(read(fd, big, 1), ECONNRESET);
+		get_eof(fd), tell();
+	}
 }
 CLIENT(an_error_waits_for_accept)
 {
-	int fd = (await(), dial_requiring_rdma());
-	reset_at_close(fd), close(fd), tell(), await();
+	await();
+	for (int i = 0; i < 2; i++) {
+		int fd = i ? dial_requiring_rdma() : dial_upgraded();
+		reset_at_close(fd), close(fd), tell(), await();
+	}
 }
 
 SERVER(a_wild_pointer_is_a_fault) { int fd = answer(serve(listener)); put(fd, "kept"), get(fd, "over"), tell(); }
