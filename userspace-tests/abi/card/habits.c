@@ -284,6 +284,22 @@ TEST_F(card, device_is_not_blamed_for_a_request_that_was_withdrawn)
 	shell("! dmesg | diff /tmp/dmesg - | grep '^>.* refused a queue pair'");
 }
 
+/* At this pace a request of the client's runs out while the server is accepting it. */
+TEST_F(card, request_that_is_withdrawn_during_its_reply_is_made_again)
+{
+	int listener = listener_open(RDMA, AF_INET);
+	int client = TRY(ep_create_on_peer(RDMA, AF_INET, 0));
+	struct pair pair;
+
+	TRY(ep_set(listener, RDMAFD_OPT_CONNECT_TIMEOUT, 120000000));
+	TRY(ep_set(client, RDMAFD_OPT_CONNECT_TIMEOUT, 120000000));
+	write_text(PARAMETERS "command_us", "260000");
+	TRY(ep_connect(client, ep_local(listener)));
+	write_text(PARAMETERS "command_us", "0");
+	pair = pair_accept(listener, client);
+	converse(&pair);
+}
+
 static void *close_end(void *end)
 {
 	end_close(end);

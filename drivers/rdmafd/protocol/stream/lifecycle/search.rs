@@ -425,7 +425,9 @@ fn reply<R: Runtime>(
             relink::start(engine, request);
             relink::reply(engine, capabilities)
         });
-        link.send(&reply, true)?;
+        // If the initiator has given this request up, it will make another. Each provider has its own
+        // error for that, so none counts as this host's: an initiator that still waits is refused.
+        link.send(&reply, true).or(Err(ECONNABORTED))?;
     }
     runtime.with(|engine| engine.run(runtime.notifier(), true));
     Ok(())

@@ -71,6 +71,22 @@ fn a_stale_connection_is_tried_again_but_not_for_ever() {
 }
 
 #[test]
+fn a_responder_whose_reply_comes_too_late_takes_the_next_request() {
+    let mut pair = connecting();
+    pair.host(1).manager.borrow_mut().reply_fails = true;
+    while pair.host(1).manager.borrow().reply_fails {
+        assert!(pair.host(0).run_kernel() | pair.host(1).run_kernel());
+    }
+    // An initiator that has given up hears nothing more of that request.
+    pair.host(1).manager.borrow_mut().outbox.clear();
+    pair.wait(4 * SECOND);
+    assert_eq!(pair.host(0).manager.borrow().requests.len(), 2);
+    for side in 0..2 {
+        assert_eq!(pair.host(side).state(), StreamState::Open);
+    }
+}
+
+#[test]
 fn a_probe_that_is_rejected_as_stale_is_soon_repeated() {
     let mut pair = Pair::connected(Shape::usual());
     let probes = |pair: &Pair| pair.host(1).manager.borrow().requests.len();

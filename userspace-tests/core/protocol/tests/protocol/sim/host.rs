@@ -614,6 +614,9 @@ impl Dialler for &Host {
     fn send(&mut self, data: &[u8], reply: bool) -> Result {
         let link = self.manager.borrow().link.unwrap();
         if reply {
+            if std::mem::take(&mut self.manager.borrow_mut().reply_fails) {
+                return Err(rdmafd_protocol::errno::EINVAL);
+            }
             self.transmit(Packet::Reply(link, data.to_vec()));
         } else {
             self.manager.borrow_mut().requests.push(data.to_vec());

@@ -54,6 +54,8 @@ pub struct Manager {
     pub requests: Vec<Vec<u8>>,
     /// How many numbers each of its queue pairs was to avoid.
     pub skipped: Vec<u8>,
+    /// Its next reply fails, as one to a request that has been withdrawn does.
+    pub reply_fails: bool,
 }
 
 impl Manager {
