@@ -152,12 +152,6 @@ static inline void set_timeout(int fd, int name, int ms)
 	CHECK(setsockopt(fd, SOL_SOCKET, name, &limit, sizeof limit) == 0);
 }
 
-static inline void reset(int fd)
-{
-	CHECK(!setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger)));
-	close(fd);
-}
-
 static inline void await_bytes(int fd, int count)
 {
 	for (int n; ioctl(fd, FIONREAD, &n) || n < count;)

@@ -173,6 +173,12 @@ static inline int ready(int fd, int events, int ms)
 
 static inline void unblock(int fd) { CHECK(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) == 0); }
 
+static inline void reset(int fd)
+{
+	CHECK(!setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger)));
+	close(fd);
+}
+
 static inline void reap(pid_t pid)
 {
 	int status;

@@ -108,11 +108,6 @@ static int dial_requiring_rdma(void)
 	return fd;
 }
 
-static void reset_at_close(int fd)
-{
-	CHECK(!setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger)));
-}
-
 static void stay_on_cpu(int cpu)
 {
 	cpu_set_t only;
@@ -129,14 +124,13 @@ static void stay_on_cpu(int cpu)
 #define RESETS 24
 SERVER(an_error_reaches_the_socket_unasked)
 {
-	char command[64];
-	snprintf(command, sizeof command, "ss -HtnK sport = %d >/dev/null", ntohs(address.sin_port));
 	stay_on_cpu(0), serve(listener);
 	for (int i = 0; i < RESETS; i++) {
 		int fd = answer(listener);
-		reset_at_close(fd), await();
-		CHECK(i % 2 || !system(command));
-		close(fd), await();
+		await();
+		if (i % 2 == 0)
+			shell("ss -HtnK sport = $PORT >/dev/null");
+		reset(fd), await();
 	}
 }
 CLIENT(an_error_reaches_the_socket_unasked)
@@ -169,7 +163,7 @@ CLIENT(an_error_waits_for_accept)
 	await();
 	for (int i = 0; i < 2; i++) {
 		int fd = i ? dial_requiring_rdma() : dial_upgraded();
-		reset_at_close(fd), close(fd), tell(), await();
+		reset(fd), tell(), await();
 	}
 }
 

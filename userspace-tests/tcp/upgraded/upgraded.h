@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
 /* For cases that upgrade their own sockets. The harness gives each server a plain listener. */
-#include "helpers.h"
+#include "changes.h"
 
 static inline int upgrade(int fd) { return setsockopt(fd, IPPROTO_TCP, TCP_ULP, RDMAFD_ULP, sizeof RDMAFD_ULP); }
 
