@@ -35,8 +35,8 @@ endef
 scenarios := sockcheck calls options lifetime threads readiness indirect messages urgent fidelity network lending
 c-programs := $(scenarios) $(scenarios:%=static-%)
 
-# These make hundreds of connections to catch the fast path out, so they are a test of their own.
-races := $(addprefix raw_close_while_a_thread_,opens pipes connects accepts)
+# These make hundreds of connections to catch a race, so they are a test of their own.
+races := $(addprefix raw_close_while_a_thread_,opens pipes connects accepts) no_late_edge_after_connect
 fidelity.left-out := $(races)
 network.left-out = $(if $(filter required,$1),$(need-tcp))
 # A move changes how much the peer can hold, so its queue may not stay full.

@@ -217,6 +217,8 @@ impl Endpoint {
         );
         settled.map_err(|error| if error == EAGAIN { unfinished } else { error })?;
         self.stream_for_call();
+        // The worker that has woken this call may not have given TCP the stream's error yet.
+        self.update_error();
         let addresses = self.addresses();
         let result = self.reporting(|| match was_under_way {
             true => self.handshake_result(socket, target, nonblocking, disconnects),

@@ -50,6 +50,11 @@ impl WorkItem for Endpoint {
 impl Observer for Endpoint {
     fn stream_changed(self: Arc<Self>) {
         self.update_error();
+        // This may show a false edge, so others do without. The end of a `connect` wakes everyone
+        // anyway, and an optional stream is used soon, or ends.
+        if let Some(stream) = self.stream().filter(|_| self.last_mode() == Mode::Required) {
+            stream.wake_a_payer();
+        }
         self.run_now();
     }
 }
@@ -237,18 +242,17 @@ impl Endpoint {
             .is_some_and(|agreement| agreement.terms.offer.required);
         // Under the lock, a reset of TCP comes either before the change of mode or after it.
         let locked = self.sock().lock();
-        self.set_mode(if is_required {
-            Mode::Required
-        } else {
-            Mode::Optional
-        });
         if is_required {
             let error = self.sock().take_error().err();
             self.shared.lock().tcp_error = error;
+            self.set_mode(Mode::Required);
+        } else {
+            self.set_mode(Mode::Optional);
         }
+        // `connect` needs the lock to return. After that, this would be a second writable edge.
+        self.identity.wake_all(Band::Writable);
         drop(locked);
         self.update_error();
-        self.identity.wake_all(Band::Writable);
     }
 
     fn report_with_counts(&self, event: ConnectionEvent) {

@@ -78,9 +78,6 @@ impl Runtime for Arc<Stream> {
         if actions.changed || actions.wake_all {
             self.observer.clone().stream_changed();
         }
-        if actions.changed && self.needs_a_payer() {
-            self.identity.wake_early();
-        }
         if actions.wake_callers || actions.wake_all {
             self.callers.wake_all();
         }

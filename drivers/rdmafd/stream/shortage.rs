@@ -211,13 +211,16 @@ impl Stream {
         }
     }
 
-    /// Whether waiters must look again, so that one pays for the link.
-    ///
-    /// That may show them a false edge, so an optional stream does without: it is used soon, or ends.
-    pub(super) fn needs_a_payer(&self) -> bool {
-        self.identity.owner().has_rdma_cgroup()
-            && !self.is_charged.load(Relaxed)
-            && !self.engine.lock().context().is_optional()
+    /// Has waiters look again if it has a link that is not paid for, so that one of them pays.
+    pub(crate) fn wake_a_payer(&self) {
+        if !self.identity.owner().has_rdma_cgroup() {
+            return;
+        }
+        // The lock keeps this from coming after a program has paid, and gone on to watch for edges.
+        let engine = self.engine.lock();
+        if !self.is_charged.load(Relaxed) && !engine.context().state().needs_link() {
+            self.identity.wake_early();
+        }
     }
 
     #[cold]

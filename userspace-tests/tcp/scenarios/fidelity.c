@@ -134,6 +134,25 @@ CLIENT(no_second_writable_edge)
 	IS(edges, == 0);
 }
 
+/* Whatever ends a connect has woken everyone before the call returns. */
+enum { QUIET_CONNECTS = 400 };
+SERVER(no_late_edge_after_connect)
+{
+	for (int i = 0; i < QUIET_CONNECTS; i++)
+		read_only_dots(answer(listener));
+}
+CLIENT(no_late_edge_after_connect)
+{
+	/* This priority lets it overtake the kernel's workers. */
+	CHECK(!sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 1 }));
+	for (int i = 0; i < QUIET_CONNECTS; i++) {
+		int fd = dial(), epoll = watch(fd, EPOLLOUT | EPOLLET);
+		IS(next_events(epoll, WAIT_MS), == EPOLLOUT);
+		IS(next_events(epoll, 5), == 0);
+		close(epoll), close(fd);
+	}
+}
+
 /* O_ASYNC raises SIGIO when data comes. */
 SERVER(async_raises_sigio)
 {
