@@ -2,6 +2,8 @@
 /* The interface of upgraded sockets, and what the core offers them. */
 #include "upgraded.h"
 
+#include <linux/membarrier.h>
+
 SERVER(one_setsockopt_is_enough) { pong(answer(serve(listener))), await(); }
 CLIENT(one_setsockopt_is_enough)
 {
@@ -227,4 +229,77 @@ CLIENT(a_file_and_its_socket_share_a_listener)
 	await(), ping(dial_upgraded()), await();
 	FAILS(call(upgraded(0)), ECONNREFUSED);
 	tell();
+}
+
+/* Makes @number a plain socket whose close lingers until the returned socket is closed. */
+static int linger_at(int number)
+{
+	int near = tcp(0), far = tcp(0);
+	struct sockaddr_in name = at("127.0.0.1", 0);
+	CHECK(!bind(far, (void *)&name, sizeof name) && !listen(far, 1));
+	name = name_of(far);
+	CHECK(!connect(near, (void *)&name, sizeof name));
+	stuff(near);
+	CHECK(!setsockopt(near, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 1000 }, sizeof(struct linger)));
+	CHECK(dup2(near, number) == number && !close(near));
+	return far;
+}
+
+enum { BEFORE = 100, BETWEEN, AFTER };
+
+static void *close_all_three(void *unused)
+{
+	CHECK(!close_range(BEFORE, AFTER, 0));
+	return unused;
+}
+
+/*
+ * A lingering close holds up the release of the next socket, whose file has no reference left. SIGURG
+ * needs that file. To wait for it would stop RCU, and with that membarrier and much of the kernel.
+ */
+SERVER(urgent_data_meets_a_file_that_is_closing)
+{
+	int fd = answer(serve(listener));
+	pong(fd), await();
+	IS(send(fd, "!", 1, MSG_OOB), == 1);
+	CHECK(!ready(fd, POLLRDHUP, 500));
+	CHECK(!syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0));
+	CHECK(!ready(fd, POLLRDHUP, 0));
+	tell();
+	CHECK(ready(fd, POLLRDHUP, WAIT_MS));
+}
+CLIENT(urgent_data_meets_a_file_that_is_closing)
+{
+	int fd = (await(), dial_requiring_rdma()), first = linger_at(BEFORE), second = linger_at(AFTER);
+	pthread_t closer;
+	ping_without_fallback(fd);
+	CHECK(dup2(fd, BETWEEN) == BETWEEN && !close(fd));
+	CHECK(!pthread_create(&closer, NULL, close_all_three, NULL));
+	while (fcntl(AFTER, F_GETFD) >= 0)
+		usleep(1000);
+	tell(), await();
+	close(first), close(second), pthread_join(closer, NULL);
+}
+
+/* The close itself may find the byte, and must still return. Each round closes a little later. */
+enum { RACES = 100 };
+SERVER(urgent_data_races_with_a_close)
+{
+	serve(listener);
+	for (int i = 0; i < RACES; i++) {
+		int fd = answer(listener);
+		pong(fd), await(), tell();
+		send(fd, "!", 1, MSG_OOB | MSG_NOSIGNAL), await(), close(fd);
+	}
+}
+CLIENT(urgent_data_races_with_a_close)
+{
+	await();
+	for (int i = 0; i < RACES; i++) {
+		int fd = dial_requiring_rdma();
+		ping_without_fallback(fd), tell(), await();
+		for (long end = now() + i * 5; now() < end;)
+			;
+		close(fd), tell();
+	}
 }

@@ -419,7 +419,9 @@ impl Sock {
         // taken is ours, and a socket has no position.
         unsafe {
             let socket = NonNull::new(c::rdmafd_sk_socket(self.as_raw()))?.as_ptr();
-            let file = NonNull::new(c::get_file_rcu(&raw mut (*socket).file))?;
+            // A socket points to its file until the end of its release, which may be our caller.
+            // `get_file_rcu` would spin until then.
+            let file = NonNull::new(c::get_file_active(&raw mut (*socket).file))?;
             Some((ARef::from_raw(file.cast()), socket))
         }
     }
