@@ -52,7 +52,7 @@ impl Observer for Endpoint {
         self.update_error();
         // This may show a false edge, so others do without. The end of a `connect` wakes everyone
         // anyway, and an optional stream is used soon, or ends.
-        if let Some(stream) = self.stream().filter(|_| self.last_mode() == Mode::Required) {
+        if let Some(stream) = self.stream_if_required() {
             stream.wake_a_payer();
         }
         self.run_now();

@@ -5,7 +5,7 @@
 //! They take the socket's `sk_err` without asking its protocol. So that has a copy of the stream's
 //! error, and whichever of the two is taken first clears the other.
 
-use super::{Endpoint, Mode};
+use super::Endpoint;
 use crate::protocol::{
     connection::tcp::{TcpQueues, TcpState},
     stream::syscalls::wait::Runtime,
@@ -40,7 +40,7 @@ impl ErrorMirror {
 impl Endpoint {
     /// Makes the two agree. Returns whether the program has had the stream's error.
     pub(super) fn update_error(&self) -> bool {
-        let Some(stream) = self.stream().filter(|_| self.last_mode() == Mode::Required) else {
+        let Some(stream) = self.stream_if_required() else {
             return false;
         };
         let (mirror, sock) = (&self.error, self.sock());
@@ -89,7 +89,7 @@ impl Endpoint {
 
     /// `SO_ERROR`.
     pub(super) fn take_error(&self) -> Result {
-        match self.stream().filter(|_| self.last_mode() == Mode::Required) {
+        match self.stream_if_required() {
             Some(stream) => self.reporting(|| stream.take_error()),
             None => self.sock().take_error(),
         }

@@ -350,6 +350,11 @@ impl Endpoint {
             .flatten()
     }
 
+    /// Its stream, if it is connected and requires RDMA.
+    fn stream_if_required(&self) -> Option<Arc<Stream>> {
+        self.stream().filter(|_| self.last_mode() == Mode::Required)
+    }
+
     /// As [`Self::stream`], for a program that is about to use it.
     #[inline(always)]
     fn stream_for_call(self: &Arc<Self>) -> Option<Arc<Stream>> {
