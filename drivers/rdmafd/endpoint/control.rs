@@ -280,8 +280,9 @@ impl Endpoint {
     /// Takes both directions as far back to TCP as they can go, and returns whether either got there.
     fn go_back(&self, control: &mut Control, stream: &Arc<Stream>) -> bool {
         let mut ready = 0;
-        let sender_waits = stream.with(|engine| engine.sender().0.wants_space());
         let mut path = self.send_path.lock();
+        // A write is refused between two tries, and the stream does not hear of that.
+        let is_retry = !path.is_on_rdma();
         let resent = path.go_back(stream, || self.sock().lock());
         self.tcp_bytes.add(resent as u64, Relaxed);
         let is_sender_back = path.is_on_tcp() && self.set_on_rdma(Direction::Send, false);
@@ -293,7 +294,8 @@ impl Endpoint {
                 written_at: now(),
             });
         }
-        if is_sender_back && sender_waits {
+        // Only now, since a write or a poll could still have found no room on the stream.
+        if is_sender_back && (is_retry || stream.with(|engine| engine.sender().0.wants_space())) {
             ready |= events::WRITABLE;
         }
 

@@ -37,7 +37,14 @@ impl Endpoint {
                 (ready & !events::mask([(is_taken, events::ERROR)])) | notices
             }
             (Mode::Optional, Some(stream)) if on_rdma != 0 => {
-                (tcp.unwrap_or(0) & !on_rdma) | (stream.poll(Some(table)) & on_rdma) | notices
+                let ready = stream.poll(Some(table)) & on_rdma;
+                // If the sender has just gone back, the stream will wake no writer again.
+                let missed = match on_rdma & events::WRITABLE {
+                    0 => 0,
+                    _ if self.sends_on_rdma.load(Acquire) => 0,
+                    _ => socket.poll() & events::WRITABLE,
+                };
+                (tcp.unwrap_or(0) & !on_rdma) | ready | missed | notices
             }
             _ => tcp.unwrap_or_else(|| socket.poll()),
         }

@@ -110,6 +110,7 @@ impl Endpoint {
             let turn = self.wait_for(socket, Direction::Send, blocking, || {
                 self.take_turn(message, is_urgent, blocking.partial)
             });
+            let is_on_stream = matches!(turn, Ok(Turn::Stream(_)));
             let sent = match turn {
                 Ok(Turn::Stream(_)) if is_urgent => continue,
                 Ok(Turn::Stream(stream)) => send_on(&stream, message, blocking),
@@ -123,7 +124,9 @@ impl Endpoint {
                 Ok(0) | Err(_) => return Ok(done),
                 Ok(sent) => done += sent,
             }
-            if blocking.nonblocking || message.bytes().is_empty() {
+            // A short write promises an edge, which a stream that has given its bytes back cannot.
+            let has_moved = || is_on_stream && !self.send_path.lock().is_on_rdma();
+            if message.bytes().is_empty() || (blocking.nonblocking && !has_moved()) {
                 return Ok(done);
             }
             blocking.partial = true;

@@ -148,6 +148,27 @@ CLIENT(a_short_write_is_followed_by_an_edge)
 	}
 }
 
+/* Polls so often that, where links break, some poll meets each step of the way back to TCP. */
+enum { POLLED_CONNECTIONS = 20 };
+SERVER(a_poll_finds_room_or_is_followed_by_an_edge)
+{
+	for (int i = 0; i < POLLED_CONNECTIONS; i++)
+		drain(answer_warm(listener));
+}
+CLIENT(a_poll_finds_room_or_is_followed_by_an_edge)
+{
+	for (int i = 0; i < POLLED_CONNECTIONS; i++) {
+		int fd = dial_warm(), set = set_of(fd, 0);
+		for (int polls = 0; polls < 1000; polls++) {
+			if (polls % 20 == 0)
+				put(fd, "x");
+			watch(set, EPOLL_CTL_MOD, fd, EPOLLOUT | EPOLLET);
+			CHECK(next_event(set, WAIT_MS) == EPOLLOUT);
+		}
+		close(set), close(fd);
+	}
+}
+
 ECHOED(mixed_descriptors)
 {
 	struct epoll_event e[4];

@@ -62,7 +62,7 @@ impl<P: Platform> Engine<P> {
 
     /// What `poll` reports.
     pub fn readiness(&mut self) -> Readiness {
-        let writable = self.sender.poll(&mut self.cx) && !self.cx.has_moved(Direction::Send);
+        let writable = self.sender.poll(&mut self.cx);
         let outcome = self.cx.outcome();
         Readiness {
             readable: (outcome.read_ended() || self.receiver.is_readable(&self.cx))

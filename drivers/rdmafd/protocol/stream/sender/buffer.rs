@@ -63,6 +63,11 @@ impl<P: Platform> Sender<P> {
 
     /// Whether `poll` reports `POLLOUT`. If not, the waiters are woken once it would.
     pub fn poll(&mut self, cx: &mut Context<P>) -> bool {
+        if cx.has_moved(Direction::Send) {
+            // Whoever has taken the bytes wakes them, once TCP has all of those.
+            self.wants_space = true;
+            return false;
+        }
         let writable = cx.outcome().write_ended() || self.is_writable(cx);
         if !writable {
             self.wait_for_space(cx);

@@ -300,7 +300,7 @@ impl<P: Platform> Sender<P> {
     /// the holder needs harvesting again.
     #[inline(always)]
     pub fn publish(&mut self, cx: &mut Context<P>) -> bool {
-        if self.wants_space && self.is_writable(cx) {
+        if self.wants_space && self.is_writable(cx) && !cx.has_moved(Direction::Send) {
             self.wants_space = false;
             cx.actions().writable = true;
             cx.actions().wake_callers = true;

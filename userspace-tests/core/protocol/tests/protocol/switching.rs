@@ -425,6 +425,21 @@ fn a_call_that_needs_tcp_is_no_fault_at_either_end() {
 }
 
 #[test]
+fn a_writer_that_polls_on_the_way_back_is_owed_a_wake_up() {
+    let mut programs = switched();
+    let client = &mut programs.0[0].endpoint;
+    let stream = client.stream.clone().unwrap();
+    let is_owed = || stream.with(|engine| engine.sender().0.wants_space());
+    stream.stop(Failure::PeerLeft);
+    client
+        .send_path
+        .go_back(&*stream, || Some(client.tcp.clone()));
+    assert!(client.send_path.is_on_tcp() && !is_owed());
+    assert!(!stream.with(|engine| engine.readiness().writable));
+    assert!(is_owed());
+}
+
+#[test]
 fn a_false_return_record_is_a_violation() {
     let first = byte_at(0);
     let record = |offset| ReturnRecord { offset }.encode(first);
