@@ -3,6 +3,7 @@
 cargo-packages := rdmafd-faults
 product := none
 outage.product := cli
+removal.product := cli
 deadline := 300
 
 guest-tests := network outage provider measure removal kill reload vanish allocation

@@ -277,6 +277,7 @@ impl Fabric {
                 .far
                 .namespace
                 .within(|| self.options.connect(self.address))
+                .inspect_err(|error| println!("connect failed: {error}"))
                 .ok();
             far.is_some()
         });

@@ -165,6 +165,8 @@ fn address() {
         },
     );
     fabric.near.run("ip", &fabric.near.address_on("eth0"));
+    // rxe has stopped its queue pair 1, if a packet of that found no route.
+    let _renewer = fabric.near.renew_when_broken();
     fabric.assert_serves();
 }
 
