@@ -39,10 +39,11 @@ impl Endpoint {
             (Mode::Optional, Some(stream)) if on_rdma != 0 => {
                 let ready = stream.poll(Some(table)) & on_rdma;
                 // If the sender has just gone back, the stream will wake no writer again.
-                let missed = match on_rdma & events::WRITABLE {
-                    0 => 0,
-                    _ if self.sends_on_rdma.load(Acquire) => 0,
-                    _ => socket.poll() & events::WRITABLE,
+                let missed = if on_rdma & events::WRITABLE != 0 && !self.sends_on_rdma.load(Acquire)
+                {
+                    socket.poll() & events::WRITABLE
+                } else {
+                    0
                 };
                 (tcp.unwrap_or(0) & !on_rdma) | ready | missed | notices
             }

@@ -125,8 +125,8 @@ impl Endpoint {
                 Ok(sent) => done += sent,
             }
             // A short write promises an edge, which a stream that has given its bytes back cannot.
-            let has_moved = || is_on_stream && !self.send_path.lock().is_on_rdma();
-            if message.bytes().is_empty() || (blocking.nonblocking && !has_moved()) {
+            let went_back = || is_on_stream && !self.send_path.lock().is_on_rdma();
+            if message.bytes().is_empty() || (blocking.nonblocking && !went_back()) {
                 return Ok(done);
             }
             blocking.partial = true;

@@ -286,7 +286,7 @@ impl Endpoint {
     }
 
     /// As [`Self::require_stream`], for a call that TCP could not take over.
-    pub(crate) fn required_stream(self: &Arc<Self>) -> Result<Arc<Stream>> {
+    pub(crate) fn require_rdma_only(self: &Arc<Self>) -> Result<Arc<Stream>> {
         match self.mode() {
             Mode::Optional => Err(EOPNOTSUPP),
             _ => self.require_stream(),

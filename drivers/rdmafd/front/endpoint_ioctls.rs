@@ -145,14 +145,14 @@ impl Ioctl<'_> {
             RDMAFD_IOC_UNREGISTER => {
                 let request: uapi::rdmafd_buffer = argument.read()?;
                 check((request.address, request.length, request.flags) == (0, 0, 0))?;
-                endpoint.required_stream()?.unregister(request.handle)
+                endpoint.require_rdma_only()?.unregister(request.handle)
             },
             RDMAFD_IOC_SEND_BUFFER => return self.send_buffer(argument, nonblocking),
             RDMAFD_IOC_WAIT_SENT => {
                 let request: uapi::rdmafd_wait_sent = argument.read()?;
                 check(request.reserved == 0)?;
                 let blocking = blocking_of(nonblocking, request.flags, 0)?;
-                endpoint.required_stream()?.wait_sent(request.end, blocking)
+                endpoint.require_rdma_only()?.wait_sent(request.end, blocking)
             },
             _ => Err(ENOTTY),
         })
@@ -275,7 +275,7 @@ impl Ioctl<'_> {
     fn register(&self, argument: Argument) -> Result {
         let mut request: uapi::rdmafd_buffer = argument.read()?;
         check(request.flags == 0)?;
-        let stream = self.endpoint.required_stream()?;
+        let stream = self.endpoint.require_rdma_only()?;
         request.handle = stream.register(request.address, request.length)?;
         argument.write(&request).inspect_err(|_| {
             let _ = stream.unregister(request.handle);
@@ -291,7 +291,7 @@ impl Ioctl<'_> {
             nonblocking || request.msg_flags & message::DONTWAIT != 0,
             task::now(),
         );
-        let stream = self.endpoint.required_stream()?;
+        let stream = self.endpoint.require_rdma_only()?;
         let sent = self
             .endpoint
             .reporting(|| stream.send_buffer(&mut request, blocking));
