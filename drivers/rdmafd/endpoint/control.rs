@@ -220,6 +220,7 @@ impl Endpoint {
                 (Command::Reset(error), None) => {
                     self.end_attempt(control, why_tcp.unwrap_or(Failure::PeerReset), error)
                 }
+                (Command::Count, _) => self.start_counting(self.agreement()?.terms.switch_after),
                 (Command::Retire, _) => self.retire_stream(),
                 (Command::Finish, _) => self.finish(control),
                 (Command::Agree, Some(stream)) => {

@@ -252,12 +252,8 @@ impl Endpoint {
         });
         let mut status = FromZeros::new_zeroed();
         stream.describe(&mut status);
-        let agreement = self.shared.lock().agreement.as_mut().map(|agreement| {
+        if let Some(agreement) = &mut self.shared.lock().agreement {
             agreement.keys = keys;
-            agreement.terms
-        });
-        if let Some(terms) = agreement.filter(|terms| terms.role == Role::Initiator) {
-            self.start_counting(terms.switch_after);
         }
         let mut streams = self.streams.lock();
         registry::add(&mut streams.past, &status.counters);

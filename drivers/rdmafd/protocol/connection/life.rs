@@ -83,7 +83,7 @@ pub struct View {
     pub sends_on_rdma: bool,
     /// The next byte to be read would not come from TCP.
     pub receives_on_rdma: bool,
-    /// It has reached its threshold since it was last on RDMA.
+    /// It has reached its threshold since its last stream stopped.
     pub is_worth_a_link: bool,
 }
 
@@ -106,9 +106,11 @@ pub enum Command {
     Leave,
     /// End the stream at once.
     Stop(Failure),
+    /// Count towards the threshold again, before either direction is back on TCP.
+    Count,
     /// Take both directions back to TCP. If neither gets there, wait for this long or for bytes.
     GoBack(Duration),
-    /// Let go of the stream, and count towards the threshold again.
+    /// Let go of the stream.
     Retire,
     /// Send FIN on TCP.
     ShutDown,
@@ -301,18 +303,16 @@ impl Connection {
         if view.holder == Holder::Stranger {
             self.pin(Failure::NeedsTcp);
         }
-        self.follow(view, now);
         let command = self
-            .end_connect(view, &mut waits)
+            .follow(view, now)
+            .or_else(|| self.end_connect(view, &mut waits))
             .or_else(|| self.step(view, &mut waits));
         command.unwrap_or(Command::Wait(waits.shortest))
     }
 
     /// Brings the phase up to date with the stream's state.
-    fn follow(&mut self, view: &View, now: Duration) {
-        let Some(stream) = view.stream else {
-            return;
-        };
+    fn follow(&mut self, view: &View, now: Duration) -> Option<Command> {
+        let stream = view.stream?;
         if matches!(self.phase, Phase::Linking(_)) && stream.was_linked {
             self.phase = Phase::Linked {
                 since: now,
@@ -321,11 +321,13 @@ impl Connection {
         }
         let linked_for = match self.phase {
             // An event that is due comes first.
-            Phase::Linked { .. } if !self.reported && view.holder == Holder::Program => return,
-            _ if !stream.state.has_stopped() => return,
+            Phase::Linked { .. } if !self.reported && view.holder == Holder::Program => {
+                return None
+            }
+            _ if !stream.state.has_stopped() => return None,
             Phase::Linking(_) => Duration::ZERO,
             Phase::Linked { since, .. } => now.saturating_sub(since),
-            _ => return,
+            _ => return None,
         };
         let (failure, departure) = (stream.state.failure(), self.departure.take());
         let why = match (departure, failure) {
@@ -336,15 +338,16 @@ impl Connection {
             }
             (None, Some(failure)) => failure,
         };
-        let lasted = failure.is_none() || linked_for >= IDLE_LIMIT;
-        self.phase = match self.offer.required {
-            true => Phase::Ended(failure),
-            false => Phase::Returning {
-                why,
-                since: now,
-                lasted,
-            },
+        if self.offer.required {
+            self.phase = Phase::Ended(failure);
+            return None;
+        }
+        self.phase = Phase::Returning {
+            why,
+            since: now,
+            lasted: failure.is_none() || linked_for >= IDLE_LIMIT,
         };
+        (self.role == Role::Initiator).then_some(Command::Count)
     }
 
     /// Ends a `connect` that waits for the link.

@@ -127,13 +127,14 @@ impl Linked {
         let peer = at_peer(|| match tcp.is_client {
             true => Connection::connect(tcp, SMALL),
             false => Connection::accept(tcp, acceptor(), SMALL),
-        });
+        })
+        .unwrap();
         eventually("the module has the link", || {
             module.status().unwrap().state == State::Connected
         });
         Self {
             module,
-            peer: peer.unwrap(),
+            peer,
             up,
             down,
         }

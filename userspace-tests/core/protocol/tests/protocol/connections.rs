@@ -76,7 +76,7 @@ impl Scene {
         loop {
             match self.next() {
                 Wait(Some(wait)) if self.now < started + 1000 * SECOND => self.now += wait,
-                Acknowledge => {}
+                Acknowledge | Count => {}
                 command => return (command, self.now - started),
             }
         }
@@ -105,7 +105,7 @@ impl Scene {
     /// Stops the stream, and returns what follows its retirement.
     fn retire(&mut self, state: StreamState) -> Command {
         self.enter(state);
-        assert_eq!(self.next(), Retire);
+        assert_eq!(self.later(), (Retire, Duration::ZERO));
         self.view.stream = None;
         self.next()
     }
@@ -142,6 +142,19 @@ fn only_a_client_that_has_reached_its_threshold_and_may_switch_asks_for_a_stream
         obstacle(&mut scene);
         assert_eq!(scene.next(), Wait(None));
     }
+}
+
+#[test]
+fn a_client_counts_again_from_before_its_first_byte_is_back_on_tcp() {
+    let mut scene = Scene::linked(Initiator, OPTIONAL);
+    (scene.view.sends_on_rdma, scene.view.receives_on_rdma) = (true, true);
+    scene.enter(TIMED_OUT);
+    assert_eq!(scene.next(), Count);
+    assert!(matches!(scene.next(), GoBack(_)));
+    scene.view.sends_on_rdma = false;
+    assert!(matches!(scene.next(), GoBack(_)));
+    scene.view.receives_on_rdma = false;
+    assert_eq!(scene.next(), Retire);
 }
 
 #[test]
@@ -297,6 +310,7 @@ fn a_closed_connection_waits_a_minute_for_the_peers_record_unless_it_resets() {
         scene.connection.close(resets, scene.now);
         assert_eq!(scene.next(), Leave);
         scene.enter(StreamState::Closed);
+        assert_eq!(scene.next(), Count);
         while let GoBack(wait) = scene.next() {
             scene.now += wait;
         }

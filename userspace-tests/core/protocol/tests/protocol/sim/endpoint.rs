@@ -224,6 +224,7 @@ impl Endpoint {
                 (Command::Report(event), _) => self.events.push(event),
                 (Command::Acknowledge, _) => {}
                 (Command::Reset(error), _) => self.tcp.abort(error),
+                (Command::Count, _) => self.budget = self.threshold.total(),
                 (Command::Retire, Some(_)) => self.retire_stream(),
                 (Command::Finish, _) => self.finish(),
                 (Command::Agree, Some(_)) => _ = self.switch(Receive),
@@ -285,7 +286,7 @@ impl Endpoint {
             });
             self.keys = *stream.lock().context().keys();
             self.warm_streams += u32::from(stream.lock().context().is_warm());
-            (self.retired, self.budget) = (Some(stream), self.threshold.total());
+            self.retired = Some(stream);
         }
     }
 
