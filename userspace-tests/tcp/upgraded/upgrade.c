@@ -245,11 +245,11 @@ static int linger_at(int number)
 	return far;
 }
 
-enum { BEFORE = 100, BETWEEN, AFTER };
+enum { BEFORE = 100, BETWEEN, AFTER, LAST };
 
-static void *close_all_three(void *unused)
+static void *close_all(void *unused)
 {
-	CHECK(!close_range(BEFORE, AFTER, 0));
+	CHECK(!close_range(BEFORE, LAST, 0));
 	return unused;
 }
 
@@ -274,8 +274,10 @@ CLIENT(urgent_data_meets_a_file_that_is_closing)
 	pthread_t closer;
 	ping_without_fallback(fd);
 	CHECK(dup2(fd, BETWEEN) == BETWEEN && !close(fd));
-	CHECK(!pthread_create(&closer, NULL, close_all_three, NULL));
-	while (fcntl(AFTER, F_GETFD) >= 0)
+	/* A call on one of the sockets could be left with its last reference, and linger here. */
+	CHECK(dup2(STDERR_FILENO, LAST) == LAST);
+	CHECK(!pthread_create(&closer, NULL, close_all, NULL));
+	while (fcntl(LAST, F_GETFD) >= 0)
 		usleep(1000);
 	tell(), await();
 	close(first), close(second), pthread_join(closer, NULL);
