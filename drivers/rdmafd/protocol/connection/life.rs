@@ -311,6 +311,8 @@ impl Connection {
     }
 
     /// Brings the phase up to date with the stream's state.
+    ///
+    /// Returns [`Command::Count`] if a client's optional stream has just stopped.
     fn follow(&mut self, view: &View, now: Duration) -> Option<Command> {
         let stream = view.stream?;
         if matches!(self.phase, Phase::Linking(_)) && stream.was_linked {

@@ -36,6 +36,7 @@ const REQUIRED: Offer = Offer {
 
 /// A connection, and what a test shows it.
 struct Scene {
+    role: Role,
     connection: Connection,
     view: View,
     now: Duration,
@@ -44,6 +45,7 @@ struct Scene {
 impl Scene {
     fn new(role: Role, offer: Offer) -> Self {
         Self {
+            role,
             connection: Connection::new(role, offer, PATIENCE, Duration::ZERO),
             view: View {
                 tcp: Tcp::new((0, 0)).status(),
@@ -76,7 +78,7 @@ impl Scene {
         loop {
             match self.next() {
                 Wait(Some(wait)) if self.now < started + 1000 * SECOND => self.now += wait,
-                Acknowledge | Count => {}
+                Acknowledge => {}
                 command => return (command, self.now - started),
             }
         }
@@ -105,7 +107,10 @@ impl Scene {
     /// Stops the stream, and returns what follows its retirement.
     fn retire(&mut self, state: StreamState) -> Command {
         self.enter(state);
-        assert_eq!(self.later(), (Retire, Duration::ZERO));
+        if self.role == Initiator {
+            assert_eq!(self.next(), Count);
+        }
+        assert_eq!(self.next(), Retire);
         self.view.stream = None;
         self.next()
     }
@@ -180,6 +185,9 @@ fn a_connect_that_allows_tcp_waits_for_its_link_no_longer_than_its_patience() {
         assert_eq!(scene.next(), Open);
         scene.open();
         scene.enter(state);
+        if state == TIMED_OUT {
+            assert_eq!(scene.next(), Count);
+        }
         assert_eq!(scene.later(), (Connect, waited));
     }
 }
