@@ -13,7 +13,7 @@
 //! 1. `Endpoint::control`; or `Stream::lifecycle`, then `Parked::state`
 //! 2. `Endpoint::send_path` or `Endpoint::receive_path`; or `LinkPorts::ports`
 //! 3. rdma_cm's handler mutex
-//! 4. `ErrorMirror::lock`
+//! 4. `Endpoint::error_copy`
 //! 5. A socket's lock, then `mmap_lock`
 //! 6. `Stream::engine`
 //! 7. `Stream::inbox_charge`; or `Pollers::tables`; or `Poller::inbox`; or `WarmLinks::table`;

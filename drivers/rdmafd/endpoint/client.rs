@@ -220,10 +220,12 @@ impl Endpoint {
         // The worker that has woken this call may not have given TCP the stream's error yet.
         self.update_error();
         let addresses = self.addresses();
-        let result = self.reporting(|| match was_under_way {
+        let result = match was_under_way {
             true => self.handshake_result(socket, target, nonblocking, disconnects),
             false => socket.connect(target, nonblocking),
-        });
+        };
+        // TCP's `connect` may have reported that error.
+        self.update_error();
         if let Some(error) = result
             .err()
             .filter(|_| had_offer && socket.is_unconnected())
@@ -278,7 +280,7 @@ impl Endpoint {
     /// Resets a connection whose `connect` has not ended.
     pub(super) fn end_attempt(self: &Arc<Self>, control: &mut Control, why: Failure, error: Error) {
         let _ = self.sock().abort(error);
-        self.sock().set_error(Some(error));
+        self.sock().set_error(error);
         self.forget_connection(control, Some(why));
         self.identity.wake_all(Band::Error);
     }

@@ -14,7 +14,9 @@ use crate::{
     },
     common::{check, direction::Direction, failure::Failure, registry::registry, uapi},
     protocol::{
-        connection::tcp::TcpState, events::ConnectionEvent, stream::syscalls::wait::Runtime,
+        connection::{error_copy::ErrorCopy, tcp::TcpState},
+        events::ConnectionEvent,
+        stream::syscalls::wait::Runtime,
     },
     stream::Blocking,
 };
@@ -158,7 +160,7 @@ impl Endpoint {
             self.sock().wake_callers();
         }
         self.restart_transport_ages();
-        self.error.forget();
+        *self.error_copy.lock() = ErrorCopy::Absent;
         self.repeats_offer.store(false, Relaxed);
         (control.connection, control.wants_tls) = (None, false);
         let mut shared = self.shared.lock();

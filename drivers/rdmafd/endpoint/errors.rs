@@ -1,50 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps a required stream's error where `SO_ERROR` and io_uring look for it.
-//!
-//! They take the socket's `sk_err` without asking its protocol. So that has a copy of the stream's
-//! error, and whichever of the two is taken first clears the other.
+//! Keeps a required stream's error where `SO_ERROR` and io_uring look for it, as [`ErrorCopy`]
+//! decides.
 
-use super::Endpoint;
+use super::{Endpoint, Mode};
 use crate::protocol::{
-    connection::tcp::{TcpQueues, TcpState},
+    connection::{
+        error_copy::ErrorCopy,
+        tcp::{TcpQueues, TcpState},
+    },
     stream::syscalls::wait::Runtime,
 };
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Relaxed},
-        new_mutex, Mutex,
-    },
-};
-
-#[pin_data]
-pub(super) struct ErrorMirror {
-    /// The socket has been given a copy. It changes under `lock`.
-    copied: AtomicFlag,
-    #[pin]
-    lock: Mutex<()>,
-}
-
-impl ErrorMirror {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { copied: AtomicFlag::new(false), lock <- new_mutex!(()) })
-    }
-
-    /// The stream has gone.
-    pub(super) fn forget(&self) {
-        self.copied.store(false, Relaxed);
-    }
-}
+use kernel::prelude::*;
 
 impl Endpoint {
-    /// Makes the two agree. Returns whether the program has had the stream's error.
+    /// Makes the stream and the socket agree. Returns whether the program has had the error.
     pub(super) fn update_error(&self) -> bool {
-        let Some(stream) = self.stream_if_required() else {
+        if self.last_mode() != Mode::Required {
+            return false;
+        }
+        // The lock comes first, so that a stream that has gone leaves nothing to the next one.
+        let mut copy = self.error_copy.lock();
+        let (Some(stream), sock) = (self.stream_if_required(), self.sock()) else {
             return false;
         };
-        let (mirror, sock) = (&self.error, self.sock());
-        let guard = mirror.lock.lock();
         let (fault, pending) = {
             let engine = stream.lock();
             let outcome = engine.context().outcome();
@@ -56,35 +35,42 @@ impl Endpoint {
         // A reset that TCP got later would take the copy away, so TCP ends first. A socket that has
         // yet to be accepted cannot be ended or locked, and gets its copy at `accept`.
         let aborted = sock.state() == TcpState::Connected && sock.abort(error).is_ok();
-        let Some(locked) = sock.lock() else {
+        let Some(mut locked) = sock.lock() else {
             return !pending;
         };
-        let (tcp, copied) = (locked.status(), mirror.copied.load(Relaxed));
         // TCP shows its own error for a moment before it is hidden, and the program may have taken it.
-        let forestalled = (aborted || tcp.is_reset()) && self.shared.lock().tcp_error.is_none();
-        let taken = pending && tcp.error.is_none() && (copied || forestalled);
-        if copied != pending && !taken {
-            sock.set_error(pending.then_some(error));
-        }
-        mirror.copied.store(pending, Relaxed);
-        drop((locked, guard));
-        if taken {
+        let tcp = locked.status();
+        let forestalled = (aborted || tcp.is_reset())
+            && tcp.error.is_none()
+            && self.shared.lock().tcp_error.is_none();
+        copy.update(&mut locked, error, pending, forestalled);
+        let taken = *copy == ErrorCopy::Taken(error);
+        drop((locked, copy));
+        if taken && pending {
             let _ = stream.take_error();
         }
         taken || !pending
     }
 
-    /// Makes a call that may report the stream's error.
+    /// Makes a call that may report the stream's error. If the socket has reported that already,
+    /// the call is made once more, and then gives what follows the error.
     #[inline(always)]
-    pub(crate) fn reporting<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.error.copied.load(Relaxed) {
-            self.update_error();
-        }
-        call().inspect_err(|error| {
-            if *error != EAGAIN {
-                self.update_error();
+    pub(crate) fn reporting<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        let mut is_first = true;
+        loop {
+            match call() {
+                Err(error) if error != EAGAIN && is_first && self.is_repeat(error) => {
+                    is_first = false;
+                }
+                result => return result,
             }
-        })
+        }
+    }
+
+    /// Settles an error that a call has got. Returns whether the socket has reported it too.
+    #[cold]
+    fn is_repeat(&self, error: Error) -> bool {
+        self.update_error() && *self.error_copy.lock() == ErrorCopy::Taken(error)
     }
 
     /// `SO_ERROR`.

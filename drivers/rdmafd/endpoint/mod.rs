@@ -48,6 +48,7 @@ use crate::{
     },
     protocol::{
         connection::{
+            error_copy::ErrorCopy,
             keepalive::LoneRecord,
             life::Connection,
             paths::{ReceivePath, SendPath},
@@ -63,7 +64,6 @@ use crate::{
 };
 
 use core::{mem::take, net::SocketAddr, time::Duration};
-use errors::ErrorMirror;
 use kernel::{
     alloc::Flags,
     prelude::*,
@@ -214,7 +214,7 @@ pub(crate) struct Endpoint {
     /// How many files wrap its socket.
     files: Atomic<u32>,
     #[pin]
-    error: ErrorMirror,
+    error_copy: Mutex<ErrorCopy>,
     key: SetOnce<Key>,
     #[pin]
     work: DelayedWork<Self>,
@@ -277,7 +277,7 @@ impl Endpoint {
             has_threshold: AtomicFlag::new(false),
             tcp_bytes: Atomic::new(0),
             files: Atomic::new(0),
-            error <- ErrorMirror::new(),
+            error_copy <- new_mutex!(ErrorCopy::Absent),
             key: SetOnce::new(),
             work <- new_delayed_work!("rdmafd::Endpoint"),
             guard,

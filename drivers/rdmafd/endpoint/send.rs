@@ -55,8 +55,8 @@ impl Endpoint {
         let mode = self.settled_mode(socket, Direction::Send, blocking)?;
         let send = |message: &mut Outgoing<'_>| match mode {
             Mode::Required => {
-                let stream = self.stream_for_call().ok_or(EPIPE);
-                self.reporting(|| send_on(&stream?, message, blocking))
+                let stream = self.stream_for_call().ok_or(EPIPE)?;
+                self.reporting(|| send_on(&stream, message, blocking))
             }
             _ => self.send_optional(message, blocking),
         };

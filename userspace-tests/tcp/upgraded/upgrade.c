@@ -3,6 +3,7 @@
 #include "upgraded.h"
 
 #include <linux/membarrier.h>
+#include <stdatomic.h>
 
 SERVER(one_setsockopt_is_enough) { pong(answer(serve(listener))), await(); }
 CLIENT(one_setsockopt_is_enough)
@@ -147,6 +148,61 @@ CLIENT(an_error_reaches_the_socket_unasked)
 		IS(option(fd, SOL_SOCKET, SO_ERROR), == 0);
 		get_eof(fd), close(fd), tell();
 	}
+}
+
+/*
+ * One thread keeps asking for SO_ERROR while another reads or writes, and only one of them is told.
+ * The first rounds are on plain TCP, as the oracle.
+ */
+enum { CONTESTS = 96, PLAIN_CONTESTS = 16 };
+static atomic_bool has_ended;
+static atomic_int reports;
+
+static void *keep_asking(void *fd)
+{
+	stay_on_cpu(1), tell();
+	for (bool is_last = false; !is_last;) {
+		is_last = has_ended;
+		reports += option((long)fd, SOL_SOCKET, SO_ERROR) == ECONNRESET;
+	}
+	return NULL;
+}
+
+SERVER(an_error_is_reported_once)
+{
+	stay_on_cpu(0);
+	for (int i = 0; i < CONTESTS; i++) {
+		int fd = answer(i == PLAIN_CONTESTS ? serve(listener) : listener);
+		await(), reset(fd);
+	}
+	await();
+}
+CLIENT(an_error_is_reported_once)
+{
+	stay_on_cpu(0);
+	for (int i = 0; i < CONTESTS; i++) {
+		if (i == PLAIN_CONTESTS)
+			await();
+		long fd = i < PLAIN_CONTESTS ? dial() : dial_requiring_rdma(), count;
+		int flags = MSG_NOSIGNAL | (i & 2 ? MSG_DONTWAIT : 0);
+		bool writes = i & 1;
+		pthread_t asker;
+		has_ended = false;
+		reports = 0;
+		CHECK(!pthread_create(&asker, NULL, keep_asking, (void *)fd));
+		do
+			count = writes ? send(fd, big, 4096, flags) : recv(fd, big, 1, flags);
+		while (count > 0 || (count < 0 && errno == EAGAIN));
+		if (count < 0 && errno == ECONNRESET)
+			reports++;
+		else
+			CHECK(writes ? count < 0 && errno == EPIPE : count == 0);
+		has_ended = true;
+		CHECK(!pthread_join(asker, NULL));
+		IS(reports, == 1);
+		close(fd);
+	}
+	tell();
 }
 
 /* The reset comes over the link and then over TCP, and neither may cancel the other. */

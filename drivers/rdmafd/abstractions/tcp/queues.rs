@@ -4,7 +4,10 @@
 
 use super::{c, socket::is_ours, to_count, Sock};
 use crate::protocol::{
-    connection::tcp::{TcpQueues, TcpState, TcpStatus},
+    connection::{
+        error_copy::ErrorSlot,
+        tcp::{TcpQueues, TcpState, TcpStatus},
+    },
     direction::Direction,
 };
 use core::{
@@ -114,6 +117,20 @@ impl Locked<'_> {
     pub(crate) fn clear_linger(&mut self) {
         // SAFETY: It is locked.
         unsafe { c::rdmafd_sock_valbool_flag(self.sock.as_raw(), c::C_SOCK_LINGER, false) };
+    }
+}
+
+impl ErrorSlot for Locked<'_> {
+    fn is_full(&self) -> bool {
+        self.status().error.is_some()
+    }
+
+    fn put(&mut self, error: Error) {
+        self.sock.set_error(error);
+    }
+
+    fn take(&mut self) -> bool {
+        self.sock.take_error().is_err()
     }
 }
 

@@ -184,9 +184,9 @@ impl Sock {
     }
 
     /// Sets what `SO_ERROR` will report.
-    pub(crate) fn set_error(&self, error: Option<Error>) {
+    pub(crate) fn set_error(&self, error: Error) {
         // SAFETY: It is alive.
-        unsafe { c::rdmafd_sk_set_err(self.as_raw(), error.map_or(0, errno::number) as c_int) };
+        unsafe { c::rdmafd_sk_set_err(self.as_raw(), errno::number(error) as c_int) };
     }
 
     /// Takes what `SO_ERROR` would report.

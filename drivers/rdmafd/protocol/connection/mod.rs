@@ -15,6 +15,7 @@
 //! A receiver cannot know whether its GO arrived. So START also has the value of the first byte,
 //! and a record starts with that value inverted: TCP's next byte always says which it is.
 
+pub mod error_copy;
 pub mod keepalive;
 pub mod life;
 pub mod paths;

@@ -7,6 +7,7 @@ mod cork;
 mod direct;
 mod endings;
 mod endpoints;
+mod error_copy;
 mod events;
 mod fuzz;
 mod handshakes;
