@@ -39,8 +39,6 @@ c-programs := $(scenarios) $(scenarios:%=static-%)
 races := $(addprefix raw_close_while_a_thread_,opens pipes connects accepts) no_late_edge_after_connect
 fidelity.left-out := $(races)
 network.left-out = $(if $(filter required,$1),$(need-tcp))
-# A move changes how much the peer can hold, so its queue may not stay full.
-options.left-out = $(if $(filter flaky,$1),output_queue_fills_and_empties)
 # Only a connection that is allowed TCP can do these.
 need-tcp := outbound_redirect_reaches_the_sidecar kernel_tls_carries_a_file \
 	connection_enters_repair_mode connection_outlives_losing_only_rdma multipath_client_connects

@@ -175,7 +175,7 @@ static inline size_t stuff(int fd)
 		else if (quiet)
 			return at;
 		else
-			quiet = !ready(fd, POLLOUT, 100);
+			quiet = !ready(fd, POLLOUT, 100 * SLOWDOWN);
 	}
 }
 

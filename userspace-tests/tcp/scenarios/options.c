@@ -212,9 +212,14 @@ SERVER(output_queue_fills_and_empties) { int fd = answer_warm(listener); await()
 CLIENT(output_queue_fills_and_empties)
 {
 	int fd = dial_warm(), queued, unsent;
-	size_t written = stuff(fd);
-	CHECK(!ioctl(fd, SIOCOUTQ, &queued) && !ioctl(fd, SIOCOUTQNSD, &unsent));
-	CHECK(unsent > 0 && unsent <= queued && (size_t)queued <= written);
+	long written = 0;
+	/* After a stall or a move, the peer may turn out to have room for all that was queued. */
+	do {
+		written += stuff(fd);
+		CHECK(!ioctl(fd, SIOCOUTQ, &queued) && !ioctl(fd, SIOCOUTQNSD, &unsent));
+		CHECK(queued <= written);
+	} while (!unsent);
+	CHECK(unsent > 0 && unsent <= queued);
 	for (tell(); queued; usleep(1000))
 		CHECK(!ioctl(fd, SIOCOUTQ, &queued));
 }
