@@ -224,8 +224,10 @@ impl Endpoint {
             true => self.handshake_result(socket, target, nonblocking, disconnects),
             false => socket.connect(target, nonblocking),
         };
-        // TCP's `connect` may have reported that error.
-        self.update_error();
+        if result.is_err() {
+            // TCP's `connect` may have reported the stream's error.
+            self.update_error();
+        }
         if let Some(error) = result
             .err()
             .filter(|_| had_offer && socket.is_unconnected())
